@@ -1,0 +1,212 @@
+//! The connection URL and the connector's own settings.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use frazil_connector_api::{Error, PipelineId, Result, Selection};
+use percent_encoding::percent_decode_str;
+
+/// The longest name that Postgres keeps whole.
+const MAX_NAME_BYTES: usize = 63;
+
+/// What to follow, and how to reach it.
+#[derive(Debug, Clone)]
+pub struct PostgresConfig {
+    pub(crate) endpoint: Endpoint,
+    pub(crate) selection: Selection,
+    slot: Option<String>,
+}
+
+impl PostgresConfig {
+    /// Reads a `postgres://` URL. `PGUSER` and `PGPASSWORD` supply what it leaves out. Without `slot`, the slot is
+    /// named after the pipeline.
+    pub fn new(url: &str, selection: Selection, slot: Option<String>) -> Result<Self> {
+        if let Some(slot) = &slot {
+            let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
+            if slot.is_empty() || slot.len() > MAX_NAME_BYTES || !slot.chars().all(allowed) {
+                return Err(Error::usage(format!(
+                    "source.slot: {slot:?} is not a name that Postgres allows for a slot"
+                ))
+                .remedy("use up to 63 lower-case letters, digits and underscores"));
+            }
+        }
+        Ok(Self { endpoint: Endpoint::parse(url, |name| std::env::var(name).ok())?, selection, slot })
+    }
+
+    pub(crate) fn slot_name(&self, pipeline: &PipelineId) -> String {
+        self.slot.clone().unwrap_or_else(|| own_name(pipeline))
+    }
+}
+
+/// The name of the pipeline's publication, and by default of its slot.
+pub(crate) fn own_name(pipeline: &PipelineId) -> String {
+    let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' };
+    let name: String = pipeline.name.chars().take(40).map(plain).collect();
+    // The end of a uuid is random in every version of uuid.
+    format!("frazil_{name}_{}", hex::encode(&pipeline.uuid.as_bytes()[10..]))
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum SslMode {
+    Disable,
+    Prefer,
+    Require,
+    VerifyCa,
+    VerifyFull,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ChannelBinding {
+    Disable,
+    Prefer,
+    Require,
+}
+
+#[derive(Clone)]
+pub(crate) struct Endpoint {
+    /// A name, an address, or the folder of a Unix socket.
+    pub host: String,
+    pub port: u16,
+    pub user: String,
+    pub password: Option<String>,
+    pub database: String,
+    pub application_name: String,
+    pub options: Option<String>,
+    pub connect_timeout: Duration,
+    pub ssl_mode: SslMode,
+    pub ssl_root_cert: Option<PathBuf>,
+    pub ssl_cert: Option<PathBuf>,
+    pub ssl_key: Option<PathBuf>,
+    pub channel_binding: ChannelBinding,
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host.escape_debug(), self.port)
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// No part of the URL is quoted: in a malformed URL, any part may be a piece of the password.
+fn malformed(why: impl fmt::Display) -> Error {
+    Error::usage(format!("the source URL is malformed: {why}")).remedy(
+        "write postgres://USER:PASSWORD@HOST:PORT/DATABASE, and percent-encode any of @ / ? # % in the password",
+    )
+}
+
+fn decoded(part: &str) -> Result<String> {
+    let text = percent_decode_str(part).decode_utf8().map_err(|_| malformed("it is not UTF-8 once decoded"))?;
+    if text.contains('\0') { Err(malformed("it holds a NUL character")) } else { Ok(text.into_owned()) }
+}
+
+impl Endpoint {
+    fn parse(url: &str, env: impl Fn(&str) -> Option<String>) -> Result<Self> {
+        let url = url::Url::parse(url).map_err(malformed)?;
+        if url.fragment().is_some() || url.path().contains('@') {
+            return Err(malformed("it has a stray # or @"));
+        }
+        let mut endpoint = Self {
+            host: decoded(url.host_str().unwrap_or("localhost").trim_matches(['[', ']']))?,
+            port: url.port().unwrap_or(5432),
+            user: decoded(url.username())?,
+            password: url.password().map(decoded).transpose()?.or_else(|| env("PGPASSWORD")),
+            database: decoded(url.path().trim_start_matches('/'))?,
+            application_name: "frazil".into(),
+            options: None,
+            connect_timeout: Duration::from_secs(10),
+            ssl_mode: SslMode::Prefer,
+            ssl_root_cert: None,
+            ssl_cert: None,
+            ssl_key: None,
+            channel_binding: ChannelBinding::Prefer,
+        };
+        for pair in url.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty()) {
+            let (name, value) = pair.split_once('=').ok_or_else(|| malformed("a parameter has no value"))?;
+            endpoint.set(name, decoded(value)?)?;
+        }
+        if endpoint.user.is_empty() {
+            endpoint.user = env("PGUSER").or_else(|| env("USER")).ok_or_else(|| malformed("it names no user"))?;
+        }
+        if endpoint.database.is_empty() {
+            endpoint.database.clone_from(&endpoint.user);
+        }
+        Ok(endpoint)
+    }
+
+    fn set(&mut self, name: &str, value: String) -> Result<()> {
+        let invalid = |choices: &str| {
+            Error::usage(format!("the source URL has an invalid `{name}`")).remedy(format!("use {choices}"))
+        };
+        match name {
+            "host" => self.host = value,
+            "port" => self.port = value.parse().map_err(|_| invalid("a port number"))?,
+            "user" => self.user = value,
+            "password" => self.password = Some(value),
+            "dbname" => self.database = value,
+            "application_name" => self.application_name = value,
+            "options" => self.options = Some(value),
+            "connect_timeout" => {
+                let seconds = value.parse::<u16>().ok().filter(|&seconds| seconds > 0);
+                self.connect_timeout = Duration::from_secs(seconds.ok_or_else(|| invalid("1 or more seconds"))?.into());
+            }
+            "sslmode" => {
+                self.ssl_mode = match value.as_str() {
+                    "disable" => SslMode::Disable,
+                    "allow" | "prefer" => SslMode::Prefer,
+                    "require" => SslMode::Require,
+                    "verify-ca" => SslMode::VerifyCa,
+                    "verify-full" => SslMode::VerifyFull,
+                    _ => return Err(invalid("disable, prefer, require, verify-ca or verify-full")),
+                }
+            }
+            "sslrootcert" if value == "system" => self.ssl_mode = SslMode::VerifyFull,
+            "sslrootcert" => self.ssl_root_cert = Some(value.into()),
+            "sslcert" => self.ssl_cert = Some(value.into()),
+            "sslkey" => self.ssl_key = Some(value.into()),
+            "channel_binding" => {
+                self.channel_binding = match value.as_str() {
+                    "disable" => ChannelBinding::Disable,
+                    "prefer" => ChannelBinding::Prefer,
+                    "require" => ChannelBinding::Require,
+                    _ => return Err(invalid("disable, prefer or require")),
+                }
+            }
+            _ => {
+                let shown = if value.contains('@') { "" } else { name };
+                return Err(Error::usage(format!("the source URL has an unknown parameter {shown:?}")).remedy(
+                    "use host, port, user, password, dbname, application_name, options, connect_timeout, sslmode, \
+                     sslrootcert, sslcert, sslkey or channel_binding",
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_are_decoded_and_a_plus_stays_a_plus() {
+        let url = "postgresql://a%40b:p%2Fw+d@[::1]:6000/my%20db?sslmode=verify-ca&application_name=x+y";
+        let endpoint = Endpoint::parse(url, |_| None).unwrap();
+        assert_eq!((endpoint.user.as_str(), endpoint.password.as_deref()), ("a@b", Some("p/w+d")));
+        assert_eq!((endpoint.host.as_str(), endpoint.port, endpoint.database.as_str()), ("::1", 6000, "my db"));
+        assert_eq!((endpoint.ssl_mode, endpoint.application_name.as_str()), (SslMode::VerifyCa, "x+y"));
+    }
+
+    #[test]
+    fn a_password_with_bare_delimiters_is_refused_and_not_repeated() {
+        for password in ["hunter/two", "12/hunter", "12#hunter", "12?hunter", "12?hunter=two"] {
+            let error = Endpoint::parse(&format!("postgres://app:{password}@db/shop"), |_| None).unwrap_err();
+            assert!(!format!("{error:?}").contains("hunter"), "{error:?}");
+        }
+    }
+}

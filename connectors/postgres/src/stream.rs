@@ -1,0 +1,162 @@
+//! The replication connection: reads the log, hands it to the decoder, and answers the server.
+
+use std::time::{Duration, Instant};
+
+use frazil_connector_api::{Closed, Error, Event, FeedWriter, FollowRequest, Result};
+use postgres_protocol::escape::{escape_identifier, escape_literal};
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+use crate::decode::{Decoder, PgType};
+use crate::position::{EPOCH_MICROS, LogPosition, Lsn};
+use crate::slot::{self, Slot};
+use crate::source::Attached;
+use crate::wire::{Connection, Fields, Mode, Refusal, garbled};
+
+/// Far below any workable `wal_sender_timeout`.
+const STATUS_INTERVAL: Duration = Duration::from_millis(500);
+/// After this much silence we ask the server for a sign of life.
+const PING_AFTER: Duration = Duration::from_secs(10);
+/// A server that skips through a large transaction of other tables can be quiet for minutes. A dead network is
+/// noticed sooner than this, by TCP.
+const SILENCE_LIMIT: Duration = Duration::from_secs(600);
+
+pub(crate) struct Stream {
+    connection: Connection,
+    decoder: Decoder,
+    last_status: Instant,
+}
+
+enum End {
+    Closed,
+    Failed(Error),
+}
+
+impl From<Error> for End {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl Stream {
+    pub fn open(attached: &Attached, request: &FollowRequest, cancel: &CancellationToken) -> Result<Self> {
+        let from = request.from.as_ref().ok_or_else(|| Error::bug("Postgres cannot be followed without a copy"))?;
+        let from = from.decode::<LogPosition>()?.lsn;
+        let decoder = Decoder::new(attached, request, from)?;
+
+        // In binary mode the server sends every type in its binary form, also those that we cannot read.
+        let binary = attached.tables.values().flat_map(|table| &table.columns).all(|c| c.pg_type != PgType::Other);
+        let publication = escape_literal(&escape_identifier(&attached.rules.publication));
+        let slot = &attached.slot;
+        let mut connection = attached.connect(Mode::Replication, cancel)?;
+        let started = connection.start_copy(&format!(
+            "START_REPLICATION SLOT \"{slot}\" LOGICAL {from} \
+             (proto_version '1', publication_names {publication}, binary '{binary}')"
+        ))?;
+        if started.as_ref().is_err_and(|refusal| refusal.is(Refusal::OBJECT_IN_USE)) {
+            return Err(slot::in_use(slot));
+        }
+        // Only now that we hold the slot can nobody move it after we have looked.
+        Slot::check_leads_on(Slot::read(&mut attached.connect(Mode::Sql, cancel)?, slot)?.as_ref(), slot, from)?;
+        started?;
+        Ok(Self { connection, decoder, last_status: Instant::now() })
+    }
+
+    pub fn run(mut self, feed: FeedWriter, runtime: &Handle) {
+        let Err(end) = self.pump(&feed, runtime);
+        match end {
+            End::Failed(error) => {
+                drop(self);
+                feed.fail(error);
+            }
+            End::Closed => {
+                if let Err(error) = self.report(&feed, false) {
+                    tracing::debug!("the last acknowledgement was not sent: {error}");
+                }
+                self.connection.close();
+            }
+        }
+    }
+
+    fn pump(&mut self, feed: &FeedWriter, runtime: &Handle) -> Result<std::convert::Infallible, End> {
+        let mut last_heard = Instant::now();
+        while !feed.is_closed() {
+            self.decode_buffered(feed, runtime)?;
+            self.decoder.mark_boundary_if_due()?;
+            self.deliver(feed, runtime)?;
+            if self.connection.receive()? {
+                last_heard = Instant::now();
+            } else if last_heard.elapsed() > SILENCE_LIMIT {
+                return Err(self.connection.lost("it has gone silent").into());
+            }
+            if self.last_status.elapsed() >= STATUS_INTERVAL {
+                self.report(feed, last_heard.elapsed() > PING_AFTER)?;
+            }
+        }
+        Err(End::Closed)
+    }
+
+    fn decode_buffered(&mut self, feed: &FeedWriter, runtime: &Handle) -> Result<(), End> {
+        while let Some((tag, body)) = self.connection.buffered_message()? {
+            match (tag, body) {
+                // The header is two positions and a time.
+                (b'd', [b'w', rest @ ..]) => self.decoder.decode(rest.get(24..).ok_or_else(garbled)?)?,
+                (b'd', [b'k', rest @ ..]) => {
+                    let mut fields = Fields(rest);
+                    let (Some(sent), Some(_time), Some(wants_reply)) = (fields.u64(), fields.u64(), fields.u8()) else {
+                        return Err(garbled().into());
+                    };
+                    self.decoder.advance(Lsn(sent));
+                    if wants_reply != 0 {
+                        // A server that is shutting down waits until the flushed position reaches the end of its log,
+                        // which ours does only at the next checkpoint. Given none, it goes by the received position.
+                        self.send_status(Lsn::default(), false)?;
+                    }
+                }
+                (b'E', body) => return Err(Error::from(Refusal::parse(body)).within("cannot read the log").into()),
+                (b'c' | b'C', _) => return Err(self.connection.lost("the server is shutting down").into()),
+                (b'N' | b'S', _) => {}
+                _ => return Err(garbled().into()),
+            }
+            if self.decoder.has_events() {
+                self.deliver(feed, runtime)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Passes on the decoder's events, and keeps the connection alive while the pipeline has no room for them.
+    fn deliver(&mut self, feed: &FeedWriter, runtime: &Handle) -> Result<(), End> {
+        for event in self.decoder.take_events() {
+            self.deliver_one(event, feed, runtime)?;
+        }
+        Ok(())
+    }
+
+    fn deliver_one(&mut self, event: Event, feed: &FeedWriter, runtime: &Handle) -> Result<(), End> {
+        let mut sending = std::pin::pin!(feed.send(event));
+        loop {
+            match runtime.block_on(async { tokio::time::timeout(STATUS_INTERVAL, &mut sending).await }) {
+                Ok(sent) => return sent.map_err(|Closed| End::Closed),
+                Err(_) => self.report(feed, false)?,
+            }
+        }
+    }
+
+    fn report(&mut self, feed: &FeedWriter, wants_reply: bool) -> Result<()> {
+        let acknowledged = feed.acknowledged().map(|position| position.decode::<LogPosition>()).transpose()?;
+        self.last_status = Instant::now();
+        self.send_status(acknowledged.map_or_else(Lsn::default, |position| position.lsn), wants_reply)
+    }
+
+    /// Only `flushed` lets the server discard its log.
+    fn send_status(&mut self, flushed: Lsn, wants_reply: bool) -> Result<()> {
+        let now = chrono::Utc::now().timestamp_micros() - EPOCH_MICROS;
+        let mut status = vec![b'r'];
+        for field in [self.decoder.received().0, flushed.0, flushed.0, now as u64] {
+            status.extend(field.to_be_bytes());
+        }
+        status.push(wants_reply.into());
+        self.connection.send_copy_data(&status)
+    }
+}

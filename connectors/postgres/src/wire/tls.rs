@@ -1,0 +1,146 @@
+//! TLS with the meaning that libpq gives to `sslmode`.
+
+use std::io::{Read, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use frazil_connector_api::{Context, Error, ErrorKind, Result};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use sha2::{Digest, Sha256, Sha384, Sha512};
+use x509_cert::der::oid::db::rfc5912;
+use x509_cert::der::{Decode, Encode};
+
+use crate::config::{Endpoint, SslMode};
+
+pub(super) fn handshake(endpoint: &Endpoint, stream: &mut (impl Read + Write)) -> Result<ClientConnection> {
+    let name = ServerName::try_from(endpoint.host.clone()).context("the source's host is not a valid name")?;
+    let mut session = ClientConnection::new(Arc::new(client_config(endpoint)?), name).context("cannot start TLS")?;
+    while session.is_handshaking() {
+        session.complete_io(stream).map_err(|error| {
+            let refused = error.get_ref().is_some_and(|inner| inner.is::<rustls::Error>());
+            let kind = if refused { ErrorKind::Stop } else { ErrorKind::Unavailable };
+            Error::new(kind, format!("TLS with Postgres at {endpoint} failed: {error}")).remedy(
+                "point `sslrootcert` in the URL at the authority that signed the server's certificate, and with \
+                 sslmode=verify-full use a host name that the certificate lists",
+            )
+        })?;
+    }
+    Ok(session)
+}
+
+fn client_config(endpoint: &Endpoint) -> Result<ClientConfig> {
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let trusted = match &endpoint.ssl_root_cert {
+        Some(path) => Some(certificates(path)?),
+        None if endpoint.ssl_mode >= SslMode::VerifyCa => Some(rustls_native_certs::load_native_certs().certs),
+        None => None,
+    };
+    let verifier = Verifier {
+        trusted,
+        checks_name: endpoint.ssl_mode == SslMode::VerifyFull,
+        algorithms: provider.signature_verification_algorithms,
+    };
+    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().or_bug()?;
+    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+    match (&endpoint.ssl_cert, &endpoint.ssl_key) {
+        (None, None) => Ok(builder.with_no_client_auth()),
+        (Some(certificate), Some(key)) => {
+            let key = PrivateKeyDer::from_pem_file(key).map_err(|_| unreadable(key, "an unencrypted private key"))?;
+            builder.with_client_auth_cert(certificates(certificate)?, key).context("cannot use sslcert and sslkey")
+        }
+        _ => Err(Error::usage("the source URL has only one of sslcert and sslkey").remedy("give both, or neither")),
+    }
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let read = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    read.ok().filter(|certificates| !certificates.is_empty()).ok_or_else(|| unreadable(path, "a certificate"))
+}
+
+fn unreadable(path: &Path, what: &str) -> Error {
+    Error::usage(format!("cannot read {what} from {path:?}")).remedy("name a readable file in PEM format")
+}
+
+#[derive(Debug)]
+struct Verifier {
+    /// `None` encrypts without checking who is at the other end.
+    trusted: Option<Vec<CertificateDer<'static>>>,
+    checks_name: bool,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        end_entity: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        let Some(trusted) = &self.trusted else { return Ok(ServerCertVerified::assertion()) };
+        let certificate = ParsedCertificate::try_from(end_entity)?;
+        // A self-signed certificate that is itself the trusted one has no chain to verify.
+        if !trusted.contains(end_entity) {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(trusted.iter().cloned());
+            verify_server_cert_signed_by_trust_anchor(&certificate, &roots, intermediates, now, self.algorithms.all)?;
+        }
+        if self.checks_name {
+            verify_server_name(&certificate, name)?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        // The usual check refuses X.509 version 1, which the recipe in the Postgres manual produces.
+        match x509_cert::Certificate::from_der(certificate)
+            .and_then(|c| c.tbs_certificate.subject_public_key_info.to_der())
+        {
+            Ok(key) => {
+                rustls::crypto::verify_tls13_signature_with_raw_key(message, &key.into(), signature, &self.algorithms)
+            }
+            Err(_) => verify_tls13_signature(message, certificate, signature, &self.algorithms),
+        }
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
+
+/// RFC 5929's `tls-server-end-point`: the certificate hashed as its signature is, with SHA-256 in place of SHA-1.
+pub(super) fn server_end_point(certificate: &CertificateDer<'_>) -> Option<Vec<u8>> {
+    match x509_cert::Certificate::from_der(certificate).ok()?.signature_algorithm.oid {
+        rfc5912::SHA_1_WITH_RSA_ENCRYPTION | rfc5912::SHA_256_WITH_RSA_ENCRYPTION | rfc5912::ECDSA_WITH_SHA_256 => {
+            Some(Sha256::digest(certificate).to_vec())
+        }
+        rfc5912::SHA_384_WITH_RSA_ENCRYPTION | rfc5912::ECDSA_WITH_SHA_384 => {
+            Some(Sha384::digest(certificate).to_vec())
+        }
+        rfc5912::SHA_512_WITH_RSA_ENCRYPTION | rfc5912::ECDSA_WITH_SHA_512 => {
+            Some(Sha512::digest(certificate).to_vec())
+        }
+        _ => None,
+    }
+}
