@@ -1,0 +1,138 @@
+//! Finds the files, and opens one as UTF-8 however it was saved.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use frazil_connector_api::{Error, Result};
+
+/// Where the files are.
+#[derive(Debug, Clone)]
+pub(crate) struct Files(pub String);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Listed {
+    /// Its path below the part that all the files share, so that their folder can be moved.
+    pub name: String,
+    pub path: PathBuf,
+    pub bytes: u64,
+    /// Differs when another file has been put in its place.
+    inode: u64,
+}
+
+pub(crate) fn unreadable(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |error| {
+        Error::stop(format!("cannot read {path:?}: {error}"))
+            .remedy("check the path and its permissions; a relative path starts from the working directory")
+    }
+}
+
+impl Files {
+    fn is_glob(&self) -> bool {
+        self.0.contains(['*', '?', '[']) && !Path::new(&self.0).exists()
+    }
+
+    /// The file or folder itself, or a glob's folder before its first wildcard.
+    fn root(&self) -> PathBuf {
+        let is_glob = self.is_glob();
+        let is_fixed = |part: &std::path::Component<'_>| !part.as_os_str().to_string_lossy().contains(['*', '?', '[']);
+        Path::new(&self.0).components().take_while(|part| !is_glob || is_fixed(part)).collect()
+    }
+
+    /// The name of the file or folder, without extensions.
+    pub fn stem(&self) -> String {
+        let root = self.root();
+        let stem = root.file_prefix().map(|stem| stem.to_string_lossy().into_owned());
+        stem.unwrap_or_else(|| "changes".into())
+    }
+
+    /// The files that have anything in them, in name order. Hidden files of a folder are passed over.
+    pub fn list(&self) -> Result<Vec<Listed>> {
+        let root = self.root();
+        let (base, paths) = if self.is_glob() {
+            let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+            let paths = glob::glob_with(&self.0, options).map_err(|error| {
+                Error::usage(format!("{:?} is not a glob: {}", self.0, error.msg))
+                    .remedy("write one like `changes/*.jsonl`")
+            })?;
+            (root.as_path(), paths.map(|path| path.map_err(io::Error::from)).collect())
+        } else if root.is_dir() {
+            let entries = fs::read_dir(&root).map_err(unreadable(&root))?;
+            let is_hidden = |entry: &fs::DirEntry| entry.file_name().as_encoded_bytes().starts_with(b".");
+            let entries = entries.filter(|entry| !entry.as_ref().is_ok_and(is_hidden));
+            (root.as_path(), entries.map(|entry| Ok(entry?.path())).collect())
+        } else if fs::metadata(&root).map_err(unreadable(&root))?.is_file() {
+            (root.parent().unwrap_or(&root), io::Result::Ok(vec![root.clone()]))
+        } else {
+            return Err(Error::usage(format!(
+                "{root:?} is a pipe or device, which cannot be read again after a restart"
+            ))
+            .remedy("save the messages to a file, and give its path"));
+        };
+
+        let mut listed = Vec::new();
+        for path in paths.map_err(unreadable(&root))? {
+            let metadata = match fs::metadata(&path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                metadata => metadata.map_err(unreadable(&path))?,
+            };
+            if metadata.is_file() && metadata.len() > 0 {
+                let name = path.strip_prefix(base).unwrap_or(&path).to_string_lossy().into_owned();
+                listed.push(Listed {
+                    name,
+                    path,
+                    bytes: metadata.len(),
+                    inode: std::os::unix::fs::MetadataExt::ino(&metadata),
+                });
+            }
+        }
+        listed.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(listed)
+    }
+
+    /// Like [`Self::list`], but a glob that matches nothing at all is taken for a mistake.
+    pub fn check(&self) -> Result<()> {
+        self.list()?;
+        if self.is_glob() && glob::glob(&self.0).is_ok_and(|mut paths| paths.next().is_none()) {
+            return Err(Error::stop(format!("no file matches {:?}", self.0))
+                .remedy("check the glob; a relative path starts from the working directory"));
+        }
+        Ok(())
+    }
+}
+
+/// A file's text. Positions count the bytes that come out of it.
+pub(crate) struct Text {
+    pub reader: Box<dyn Read + Send>,
+    /// Whether those are the file's own bytes, so that reading can go on when it grows.
+    pub is_plain: bool,
+}
+
+impl Listed {
+    pub fn open(&self) -> Result<Text> {
+        let open = || {
+            let mut text = Text { reader: Box::new(File::open(&self.path)?), is_plain: true };
+            let mut raw = BufReader::new(text.reader);
+            if raw.fill_buf()?.starts_with(b"\x1f\x8b") {
+                raw = BufReader::new(Box::new(flate2::bufread::MultiGzDecoder::new(raw)));
+                text.is_plain = false;
+            }
+            let is_utf16 = matches!(raw.fill_buf()?, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
+            text.reader = if is_utf16 { Box::new(encoding_rs_io::DecodeReaderBytes::new(raw)) } else { Box::new(raw) };
+            text.is_plain &= !is_utf16;
+            Ok(text)
+        };
+        open().map_err(unreadable(&self.path))
+    }
+
+    pub fn text_bytes(&self) -> Result<u64> {
+        match self.open()? {
+            Text { is_plain: true, .. } => Ok(self.bytes),
+            mut text => io::copy(&mut text.reader, &mut io::sink()).map_err(unreadable(&self.path)),
+        }
+    }
+
+    pub fn is_same_file(&self, other: &Self) -> bool {
+        self.name == other.name && self.inode == other.inode
+    }
+}

@@ -1,0 +1,88 @@
+//! The [`Source`] trait for files.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use frazil_connector_api::{
+    Attachment, Boundary, Context, Error, FeedWriter, FollowRequest, PipelineId, Position, Result, Selection, Snapshot,
+    Source, TableSchema,
+};
+
+use crate::files::Files;
+use crate::position::FilePosition;
+use crate::stream::Stream;
+
+/// A file, folder or glob of Debezium JSON lines.
+pub struct FileSource {
+    files: Files,
+    selection: Selection,
+}
+
+impl FileSource {
+    /// Does not touch the files yet.
+    pub fn new(path: impl Into<String>, selection: Selection) -> Self {
+        Self { files: Files(path.into()), selection }
+    }
+
+    async fn blocking<T: Send + 'static>(&self, work: impl FnOnce(Files) -> Result<T> + Send + 'static) -> Result<T> {
+        let files = self.files.clone();
+        tokio::task::spawn_blocking(move || work(files)).await.or_bug()?
+    }
+}
+
+#[async_trait]
+impl Source for FileSource {
+    fn default_name(&self) -> String {
+        self.files.stem()
+    }
+
+    async fn probe(&self) -> Result<()> {
+        self.blocking(|files| files.check()).await
+    }
+
+    async fn attach(&self, _: &PipelineId, floor: Option<&Position>) -> Result<Attachment> {
+        let mut floor: FilePosition = floor.map(Position::decode).transpose()?.unwrap_or_default();
+        self.blocking(move |files| floor.reopen(&files.list()?).map(|_| Attachment::default())).await
+    }
+
+    async fn detach(&self, _: &PipelineId) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    async fn snapshot(&self, _: &[Arc<TableSchema>]) -> Result<Box<dyn Snapshot>> {
+        Err(Error::bug("files have no snapshot"))
+    }
+
+    async fn follow(&self, _: &PipelineId, request: FollowRequest, feed: FeedWriter) -> Result<()> {
+        let (selection, runtime) = (self.selection.clone(), tokio::runtime::Handle::current());
+        let stream = self.blocking(move |files| Stream::open(files, selection, &request)).await?;
+        let thread = std::thread::Builder::new().name("file-log".into());
+        thread.spawn(move || stream.run(feed, &runtime)).map(drop).context("cannot start a thread")
+    }
+
+    async fn confirm(&self) -> Result<()> {
+        // A table of a file is nothing but its messages.
+        Ok(())
+    }
+
+    async fn head(&self) -> Result<Boundary> {
+        self.blocking(|files| {
+            let mut end = FilePosition::default();
+            for file in files.list()?.into_iter().rev() {
+                if let offset @ 1.. = file.text_bytes()? {
+                    end = FilePosition { file: file.name, offset, ..end };
+                    break;
+                }
+            }
+            Ok(Boundary { position: Position::encode(&end)?, time: None })
+        })
+        .await
+    }
+
+    fn covers(&self, position: &Position, other: &Position) -> bool {
+        match (position.decode::<FilePosition>(), other.decode::<FilePosition>()) {
+            (Ok(position), Ok(other)) => position.place() >= other.place(),
+            _ => false,
+        }
+    }
+}
