@@ -1,0 +1,110 @@
+//! Tells our commits from another writer's. Safety comes from the catalog; epochs only decide who yields.
+
+use std::time::Duration;
+
+use frazil_connector_api::{Error, ErrorKind, PipelineId, Result};
+use iceberg::spec::MAIN_BRANCH;
+use uuid::Uuid;
+
+use super::history;
+use crate::lake::records::{Stamp, stamps};
+use crate::lake::{CommitOutcome, Lake, Table};
+
+/// One process's hold on one pipeline.
+#[derive(Clone)]
+pub(crate) struct Author {
+    pub lake: Lake,
+    pub pipeline: PipelineId,
+    pub epoch: u64,
+}
+
+/// What a reload says of a commit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Landed,
+    /// The records are those that it was built on, though another engine may have committed.
+    NotLanded,
+}
+
+impl Author {
+    /// For a new commit, and all of its retries.
+    pub fn stamp(&self) -> Stamp {
+        Stamp { pipeline: self.pipeline.uuid, epoch: self.epoch, commit_id: Uuid::new_v4() }
+    }
+
+    /// The error for having met a record that another process wrote at that epoch.
+    pub fn rival(&self, epoch: u64) -> Error {
+        let name = &self.pipeline.name;
+        if epoch <= self.epoch {
+            return Error::new(ErrorKind::Contended, format!("another process has committed to the pipeline {name}"))
+                .remedy("run one process for each pipeline");
+        }
+        let cause = format!("another process has taken over the pipeline {name} in this lake, so this one stops");
+        Error::new(ErrorKind::Superseded, cause).remedy("nothing is lost or doubled; run one process for each pipeline")
+    }
+
+    /// Reads a table again. There is no other way to do so, because every reload must make these checks.
+    pub async fn reload(&self, base: &Table, ours: Stamp) -> Result<(Table, Outcome)> {
+        let name = base.name();
+        let table =
+            self.lake.catalog().load(name).await?.filter(|table| table.metadata().uuid() == base.metadata().uuid());
+        let table = table.ok_or_else(|| Error::new(ErrorKind::Retry, format!("{name} was dropped from the lake")))?;
+
+        let (before, now) = (stamps(base)?, stamps(&table)?);
+        let mut new =
+            now.iter().zip(before).filter(|(now, before)| *now != before).filter_map(|(now, _)| *now).peekable();
+        let outcome = match new.peek() {
+            Some(_) => match new.filter(|stamp| *stamp != ours).map(|stamp| stamp.epoch).max() {
+                Some(epoch) => return Err(self.rival(epoch)),
+                None => Outcome::Landed,
+            },
+            None if now != before => {
+                return Err(Error::new(ErrorKind::Retry, format!("a record was removed from {name}")));
+            }
+            None => Outcome::NotLanded,
+        };
+        let layout = |table: &Table| {
+            let metadata = table.metadata();
+            (
+                metadata.current_schema_id(),
+                metadata.last_column_id(),
+                metadata.default_partition_spec_id(),
+                metadata.format_version(),
+            )
+        };
+        if outcome == Outcome::NotLanded && layout(&table) != layout(base) {
+            return Err(Error::new(ErrorKind::Retry, format!("another engine has altered {name}")));
+        }
+        if table.head(MAIN_BRANCH) != base.head(MAIN_BRANCH) {
+            history::check(&table)?;
+        }
+        Ok((table, outcome))
+    }
+}
+
+/// Paces the attempts at one commit, and ends them.
+#[derive(Default)]
+pub(crate) struct Retries(u32);
+
+impl Retries {
+    const MAX_CONFLICTS: u32 = 30;
+    const MAX_UNKNOWN: u32 = 8;
+
+    /// The new versions if the commit landed. Otherwise waits, after which the caller must reload.
+    pub async fn judge(&mut self, outcome: CommitOutcome) -> Result<Option<Vec<Table>>> {
+        self.0 += 1;
+        match outcome {
+            CommitOutcome::Committed(tables) => return Ok(Some(tables)),
+            CommitOutcome::Unknown(error) if self.0 > Self::MAX_UNKNOWN => return Err(error),
+            CommitOutcome::Unknown(error) => tracing::warn!("a commit may or may not have landed: {error}"),
+            CommitOutcome::Conflict if self.0 > Self::MAX_CONFLICTS => {
+                return Err(Error::new(ErrorKind::Retry, "other engines keep committing to the tables before we can")
+                    .remedy("have them commit less often"));
+            }
+            CommitOutcome::Conflict => {}
+        }
+        let longest = Duration::from_millis(5 << self.0.min(8));
+        tokio::time::sleep(longest.mul_f64(rand::random())).await;
+        Ok(None)
+    }
+}

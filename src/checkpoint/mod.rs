@@ -1,0 +1,30 @@
+//! Makes a cut durable, and finds out after a crash what was.
+//!
+//! Each changed table gets one snapshot, and in the same commit a progress record: the position that it is complete
+//! through. The seal is a snapshot of the pipeline's checkpoints table. It holds the floor, which all members are
+//! complete through, and lists each member's snapshot.
+//!
+//! # Why this is exactly once
+//!
+//! 1. **Seal last** (`commit`). Tables and seal go in one commit where the catalog can, and otherwise the seal
+//!    follows. It is never rebased over another seal, and lists our own snapshots, never a table's current head.
+//! 2. **Every record moves an asserted ref** (`lake::SnapshotDraft`). A catalog can assert a snapshot but not a
+//!    property, so no record is committed without a snapshot.
+//! 3. **Acknowledge only a sealed floor** (`pipeline`). The source keeps whatever a recovery could ask for.
+//! 4. **Recover from the last seal** (`recovery`). Each table drops what it already has, and the first cut is not
+//!    before the highest table position. The floor vouches only for the tables that the seal lists.
+//! 5. **Reload after a conflict or an unknown outcome** (`fence`). The commit id says whether our commit landed,
+//!    nothing happened, or another writer is at work. Files of a failed commit are left alone: it may yet land.
+//! 6. **Never continue across a gap** (the connector, and `history` for a table that was rolled back).
+
+mod commit;
+mod fence;
+mod freshness;
+mod history;
+mod recovery;
+mod seal;
+
+pub(crate) use self::commit::{Committer, Cut, Member};
+pub(crate) use self::fence::{Author, Outcome, Retries};
+pub(crate) use self::freshness::Freshness;
+pub(crate) use self::recovery::{Recovered, Standing, find_pipeline};

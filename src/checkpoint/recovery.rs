@@ -1,0 +1,121 @@
+//! Reads from the lake who the pipeline is, and where each of its tables stands.
+
+use std::collections::{BTreeMap, HashMap};
+
+use frazil_connector_api::{Error, ErrorKind, PipelineId, Position, Result, Source, TableName};
+use futures::StreamExt;
+use uuid::Uuid;
+
+use super::{history, seal};
+use crate::lake::records::{Owner, Progress, Record, Seal, checkpoints_table, stamps};
+use crate::lake::{Lake, Table};
+
+const CONCURRENT_LOADS: usize = 16;
+
+pub(crate) struct Recovered {
+    pub pipeline: PipelineId,
+    pub seals: Table,
+    pub seal: Option<Seal>,
+    /// The pipeline's other tables, whether or not they are still selected.
+    pub tables: BTreeMap<TableName, Table>,
+    pub highest_epoch: u64,
+    pub last_checkpoint: u64,
+    listed: HashMap<Uuid, u64>,
+}
+
+pub(crate) enum Standing {
+    /// The table is complete through this position, and goes on from it.
+    At(Position),
+    /// Nothing says what the table holds, so it starts with a copy.
+    Unvouched,
+    /// Someone has taken committed changes out of it. Holds the gap.
+    RolledBack(Error),
+}
+
+/// The pipeline of that name and its checkpoints table, if the lake has it.
+pub(crate) async fn find_pipeline(lake: &Lake, name: &str) -> Result<Option<(PipelineId, Table)>> {
+    lake.catalog().load(&checkpoints_table(name)).await?.map(|seals| identify(name, seals)).transpose()
+}
+
+fn identify(name: &str, seals: Table) -> Result<(PipelineId, Table)> {
+    let owner = Owner::read(&seals)?.filter(|owner| owner.name == name).ok_or_else(|| {
+        Error::stop(format!("the lake has a table {} that is not this pipeline's", seals.name()))
+            .remedy("give the pipeline another name with `--set name=NAME`")
+    })?;
+    Ok((PipelineId { name: owner.name, uuid: owner.pipeline }, seals))
+}
+
+impl Recovered {
+    /// Makes the checkpoints table, and with it the pipeline's identity, if this is its first start.
+    pub async fn load(lake: &Lake, name: &str) -> Result<Self> {
+        let (pipeline, seals) = match find_pipeline(lake, name).await? {
+            Some(found) => found,
+            None => {
+                let table = checkpoints_table(name);
+                let schema = seal::mapping(table.clone())?.schema.as_ref().clone();
+                let owner = Owner { name: name.to_owned(), pipeline: Uuid::new_v4() };
+                identify(name, lake.catalog().create(&table, schema, owner.to_properties()?).await?)?
+            }
+        };
+        lake.check_owns(&seals)?;
+        // The seal is read before the tables, so that no table seems to be behind it merely because it was read first.
+        let seal = Seal::read(&seals)?;
+        let mut listed = HashMap::new();
+        if let Some(seal) = &seal {
+            listed = seal::members(lake.storage(), &seals, seal).await?.unwrap_or_else(|| {
+                tracing::warn!("the rows of the last seal are gone from {}, so it vouches for no table", seals.name());
+                HashMap::new()
+            });
+        }
+
+        let mut highest_epoch = seal.as_ref().map_or(0, |seal| seal.stamp.epoch);
+        let mut last_checkpoint = seal.as_ref().map_or(0, |seal| seal.checkpoint);
+        let mut tables = BTreeMap::new();
+        let names = lake.catalog().list().await?.into_iter().filter(|table| table != seals.name());
+        let loads = futures::stream::iter(names.collect::<Vec<_>>())
+            .map(|name| async move { lake.catalog().load(&name).await });
+        let mut loads = loads.buffered(CONCURRENT_LOADS);
+        while let Some(table) = loads.next().await {
+            // Another's table that we cannot read is no concern of ours. One of ours fails again when it is opened.
+            let Ok(Some(table)) = table else { continue };
+            if Owner::read(&table)?.is_some_and(|owner| owner.pipeline == pipeline.uuid) {
+                highest_epoch =
+                    stamps(&table)?.iter().flatten().fold(highest_epoch, |most, stamp| most.max(stamp.epoch));
+                last_checkpoint =
+                    last_checkpoint.max(Progress::read(&table)?.map_or(0, |progress| progress.checkpoint));
+                tables.insert(table.name().clone(), table);
+            }
+        }
+        Ok(Self { pipeline, seals, seal, tables, highest_epoch, last_checkpoint, listed })
+    }
+
+    pub fn floor(&self) -> Option<&Position> {
+        self.seal.as_ref().map(|seal| &seal.floor.source)
+    }
+
+    pub fn standing(&self, table: &Table, source: &dyn Source) -> Result<Standing> {
+        let Some(progress) = Progress::read(table)? else { return Ok(Standing::Unvouched) };
+        let listed = self.listed.get(&table.metadata().uuid());
+        if listed.is_some_and(|&listed| progress.checkpoint < listed) {
+            let cause = format!("{} was set back to checkpoint {}, behind its seal", table.name(), progress.checkpoint);
+            return Ok(Standing::RolledBack(Error::gap(cause)));
+        }
+        match history::check(table) {
+            Err(gap) if *gap.kind() == ErrorKind::Gap => return Ok(Standing::RolledBack(gap)),
+            checked => checked?,
+        }
+        let own = progress.position.source;
+        Ok(match self.floor() {
+            Some(floor) if source.covers(&own, floor) => Standing::At(own),
+            Some(floor) if listed.is_some() => Standing::At(floor.clone()),
+            Some(_) => Standing::Unvouched,
+            None => Standing::At(own),
+        })
+    }
+
+    /// Whether another process has sealed since this was read, which would explain what looks like a gap.
+    pub async fn is_stale(&self, lake: &Lake) -> Result<bool> {
+        let now = find_pipeline(lake, &self.pipeline.name).await?;
+        Ok(now.map(|(_, seals)| Seal::read(&seals)).transpose()?.flatten() != self.seal)
+    }
+}

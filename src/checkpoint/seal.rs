@@ -1,0 +1,110 @@
+//! The checkpoints table: a snapshot for each seal, and a row for each of its members.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use frazil_connector_api::{BatchBuilder, Cell, Column, ColumnType, Context, Op, Result, TableName, TableSchema};
+use futures::TryStreamExt;
+use iceberg::spec::{DataContentType, Datum, MAIN_BRANCH};
+use uuid::Uuid;
+
+use crate::lake::records::{Progress, Record, Seal};
+use crate::lake::{FileWriter, Parent, SnapshotDraft, Storage, Table, TableCommit};
+use crate::mapping::Mapping;
+use crate::reader::Scan;
+use crate::writer::WriteContext;
+
+const COLUMNS: [(&str, ColumnType); 11] = [
+    ("checkpoint", ColumnType::Long),
+    ("epoch", ColumnType::Long),
+    ("sealed_at", ColumnType::Timestamptz),
+    ("complete_through", ColumnType::Timestamptz),
+    ("floor", ColumnType::String),
+    ("table_namespace", ColumnType::String),
+    ("table_name", ColumnType::String),
+    ("table_uuid", ColumnType::String),
+    ("snapshot_id", ColumnType::Long),
+    ("table_checkpoint", ColumnType::Long),
+    ("table_position", ColumnType::String),
+];
+/// The field id of `checkpoint`.
+const CHECKPOINT_FIELD: i32 = 1;
+
+pub(super) fn mapping(name: TableName) -> Result<Mapping> {
+    let columns = COLUMNS.into_iter().map(|(name, column_type)| Column { name: name.into(), column_type }).collect();
+    Mapping::fresh(Arc::new(TableSchema { name, columns, key: vec![], lineage: String::new() }), None)
+}
+
+/// What a snapshot's summary repeats of its checkpoint, for people and tools. Recovery does not rely on it.
+pub(super) fn summary(checkpoint: u64, position: &impl serde::Serialize) -> Result<HashMap<String, String>> {
+    let position = serde_json::to_string(position).or_bug()?;
+    Ok(HashMap::from([("frazil.checkpoint".into(), checkpoint.to_string()), ("frazil.position".into(), position)]))
+}
+
+pub(super) async fn build(
+    context: &WriteContext,
+    seals: &Table,
+    seal: &Seal,
+    members: &[(Table, Progress)],
+) -> Result<TableCommit> {
+    let mapping = mapping(seals.name().clone())?;
+    let floor = serde_json::to_string(&seal.floor).or_bug()?;
+    let mut rows = BatchBuilder::new(mapping.source());
+    let mut push_row = |member: [Cell<'_>; 6]| {
+        let head = [
+            Cell::Long(seal.checkpoint as i64),
+            Cell::Long(seal.stamp.epoch as i64),
+            Cell::Long(seal.sealed_at.timestamp_micros()),
+            seal.complete_through.map_or(Cell::Null, |time| Cell::Long(time.timestamp_micros())),
+            Cell::Bytes(floor.as_bytes()),
+        ];
+        head.into_iter().chain(member).enumerate().for_each(|(column, cell)| rows.push(column, cell));
+        rows.end_row(Op::Insert);
+    };
+    for (table, progress) in members {
+        push_row([
+            Cell::Bytes(table.name().namespace.as_bytes()),
+            Cell::Bytes(table.name().name.as_bytes()),
+            Cell::Bytes(table.metadata().uuid().to_string().as_bytes()),
+            Cell::Long(progress.snapshot_id),
+            Cell::Long(progress.checkpoint as i64),
+            Cell::Bytes(&serde_json::to_vec(&progress.position).or_bug()?),
+        ]);
+    }
+    if members.is_empty() {
+        push_row([Cell::Null; 6]);
+    }
+
+    let (storage, schema) = (&context.storage, mapping.schema.clone());
+    let mut file = FileWriter::new(storage, &context.workers, seals, DataContentType::Data, schema, usize::MAX)?;
+    file.write(mapping.lake_batch(rows.finish()?.rows.columns().to_vec())?).await?;
+    let mut draft = SnapshotDraft::new(MAIN_BRANCH, Parent::Extend, file.finish().await?.into_iter().collect());
+    draft.summary = summary(seal.checkpoint, &seal.floor)?;
+    let mut commit = draft.build(storage, seals).await?;
+    commit.updates.push(seal.to_update()?);
+    Ok(commit)
+}
+
+/// The uuids of that seal's members, each with the checkpoint of its listed snapshot. `None` if its rows are gone.
+pub(super) async fn members(storage: &Storage, seals: &Table, seal: &Seal) -> Result<Option<HashMap<Uuid, u64>>> {
+    let number = seal.checkpoint as i64;
+    let scan =
+        Scan::new(storage, seals).columns(["checkpoint", "table_uuid", "table_checkpoint"].map(String::from).to_vec());
+    let may_hold = |file: &iceberg::spec::DataFile| {
+        file.upper_bounds().get(&CHECKPOINT_FIELD).is_none_or(|most| *most >= Datum::long(number))
+    };
+    let mut batches = scan.stream_files(may_hold).await?;
+    let mut members = None;
+    while let Some(batch) = batches.try_next().await? {
+        let numbers = |column: usize| batch.column(column).as_primitive::<Int64Type>();
+        for (checkpoint, uuid, listed) in itertools::izip!(numbers(0), batch.column(1).as_string::<i32>(), numbers(2)) {
+            if checkpoint == Some(number) {
+                let member = uuid.and_then(|uuid| uuid.parse().ok()).zip(listed.map(|listed| listed as u64));
+                members.get_or_insert_with(HashMap::new).extend(member);
+            }
+        }
+    }
+    Ok(members)
+}

@@ -1,0 +1,80 @@
+//! The arguments that say which pipeline or lake a command is about.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use frazil_connector_api::{Error, Result};
+
+use super::text::shell_word;
+use crate::config::{Draft, LakeSection, Secrets, redact};
+use crate::lake::Lake;
+
+#[derive(Args)]
+pub(super) struct PipelineArgs {
+    /// A postgres:// URL, or a change file, folder or glob; alone, a pipeline document
+    #[arg(value_name = "SOURCE|PIPELINE.yaml")]
+    first: String,
+
+    /// The lake's folder
+    lake: Option<String>,
+
+    /// Sets any key of the pipeline document; the value is YAML
+    #[arg(long = "set", value_name = "KEY.PATH=VALUE")]
+    assignments: Vec<String>,
+
+    /// A folder with a file for each ${secret:NAME}
+    #[arg(long, value_name = "FOLDER", env = "FRAZIL_SECRETS_DIR")]
+    secrets_dir: Option<PathBuf>,
+}
+
+impl PipelineArgs {
+    pub fn draft(&self) -> Result<Draft> {
+        let mut draft = match &self.lake {
+            Some(lake) => {
+                let mut draft = Draft::default();
+                draft.set("source.url", self.first.as_str().into())?;
+                draft.set("lake.path", lake_section(Path::new(lake))?.path.to_string_lossy().into())?;
+                draft
+            }
+            None if self.first.contains("://") || self.first.ends_with(".jsonl") || Path::new(&self.first).is_dir() => {
+                return Err(
+                    Error::usage("a source needs a lake to go into").remedy("add a folder after it, such as ./lake")
+                );
+            }
+            None => Draft::read(Path::new(&self.first))?,
+        };
+        self.assignments.iter().try_for_each(|assignment| draft.assign(assignment))?;
+        Ok(draft)
+    }
+
+    pub fn secrets(&self) -> Secrets {
+        Secrets::new(self.secrets_dir.clone())
+    }
+
+    /// These arguments as they could be typed again, without any password and without keys that only tune a run.
+    pub fn to_words(&self) -> String {
+        let mut words = vec![self.first.clone()];
+        words.extend(self.lake.clone());
+        let identifies = |set: &&String| {
+            ["name", "source.url", "source.slot", "source=", "lake"].iter().any(|key| set.starts_with(key))
+        };
+        words.extend(self.assignments.iter().filter(identifies).flat_map(|set| ["--set".to_owned(), set.clone()]));
+        words.extend(self.secrets_dir.iter().flat_map(|dir| ["--secrets-dir".to_owned(), dir.display().to_string()]));
+        words.iter().map(|word| shell_word(&redact(word))).collect::<Vec<_>>().join(" ")
+    }
+}
+
+/// A folder is the lake itself, and a YAML or JSON file is a pipeline document that names one.
+fn lake_section(path: &Path) -> Result<LakeSection> {
+    let is_document =
+        path.extension().is_some_and(|extension| ["yaml", "yml", "json"].iter().any(|known| extension == *known));
+    if is_document && !path.is_dir() {
+        Ok(Draft::read(path)?.finish()?.lake)
+    } else {
+        Ok(LakeSection { path: path.into() })
+    }
+}
+
+pub(super) async fn open_lake(path: &Path) -> Result<Lake> {
+    Lake::open(&lake_section(path)?).await
+}

@@ -1,0 +1,116 @@
+//! The command line. Results go to standard output; logs, progress and errors to standard error.
+
+mod drop;
+mod formats;
+mod location;
+mod progress;
+mod run;
+mod scan;
+mod tables;
+mod text;
+
+use std::io::{IsTerminal, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use frazil_connector_api::{Context, Error, ErrorKind, Result};
+use indicatif::MultiProgress;
+use tracing_subscriber::EnvFilter;
+
+use crate::config::redact;
+
+/// Keeps Apache Iceberg tables equal to the tables of a database.
+#[derive(Parser)]
+#[command(
+    name = "frazil",
+    version,
+    after_help = "Examples:
+  frazil run postgres://app@db/shop ./lake
+  frazil tables ./lake
+  frazil scan ./lake public.orders --limit 10"
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Run),
+    Tables(tables::Tables),
+    Scan(scan::Scan),
+    Drop(drop::Drop),
+}
+
+/// Runs the command that the process's arguments give.
+pub fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // Its message may quote an argument that holds a password.
+        Err(error) if error.use_stderr() => {
+            error.to_string().lines().for_each(|line| note(&redact(line)));
+            return ExitCode::from(2);
+        }
+        Err(help) => help.exit(),
+    };
+    let bars = MultiProgress::new();
+    start_logging(&bars);
+    let outcome = tokio::runtime::Runtime::new().context("cannot start threads").and_then(|runtime| {
+        let outcome = runtime.block_on(async {
+            match cli.command {
+                Command::Run(command) => command.execute(&bars).await,
+                Command::Tables(command) => command.execute().await.map(|()| ExitCode::SUCCESS),
+                Command::Scan(command) => command.execute().await.map(|()| ExitCode::SUCCESS),
+                Command::Drop(command) => command.execute().await.map(|()| ExitCode::SUCCESS),
+            }
+        });
+        // A thread may still be waiting for a server that does not answer.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| report(&error))
+}
+
+fn report(error: &Error) -> ExitCode {
+    note(&format!("error: {error}"));
+    if let Some(remedy) = error.advice() {
+        note(&format!("  fix: {remedy}"));
+    }
+    ExitCode::from(if *error.kind() == ErrorKind::Usage { 2 } else { 1 })
+}
+
+/// Writes a line to standard error. If that is closed, there is nobody to tell.
+fn note(line: &str) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}
+
+/// Writes a result to standard output. A reader that has seen enough, such as `head`, is no error.
+fn print(text: &str) -> Result<()> {
+    match writeln!(std::io::stdout(), "{text}") {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
+    }
+}
+
+fn start_logging(bars: &MultiProgress) {
+    struct AboveBars(MultiProgress);
+
+    impl Write for AboveBars {
+        fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
+            let _ = self.0.suspend(|| std::io::stderr().write_all(line));
+            Ok(line.len())
+        }
+
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+
+    // On a terminal, the bars show what the info lines would say.
+    let is_terminal = std::io::stderr().is_terminal();
+    let default = if is_terminal { "error,frazil=warn" } else { "error,frazil=info" };
+    let filter = EnvFilter::try_from_env("FRAZIL_LOG").unwrap_or_else(|_| default.into());
+    let (bars, is_coloured) = (bars.clone(), is_terminal && std::env::var_os("NO_COLOR").is_none());
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_ansi(is_coloured);
+    let _ = logs.with_writer(move || AboveBars(bars.clone())).try_init();
+}

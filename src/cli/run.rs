@@ -1,0 +1,131 @@
+//! `frazil run`
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use frazil_connector_api::{Context, ErrorKind, Result};
+use indicatif::MultiProgress;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use super::location::PipelineArgs;
+use super::text::{self, count, counted, program, shell_word};
+use super::{note, print, progress, report};
+use crate::lake::records::OWN_NAMESPACE;
+use crate::pipeline::{Pipeline, Report, RunOptions};
+
+/// Copy a source's tables into a lake, and follow its changes
+#[derive(Args)]
+#[command(after_help = "Examples:
+  frazil run postgres://app@db/shop ./lake
+  frazil run postgres://app@db/shop ./lake --tables 'public.*' --tables '!public.audit_*'
+  frazil run changes.jsonl ./lake --key id --once
+  frazil run shop.yaml --set checkpoint.interval=1s")]
+pub(super) struct Run {
+    #[command(flatten)]
+    pipeline: PipelineArgs,
+
+    /// Commit everything up to where the source is now, then exit
+    #[arg(long)]
+    once: bool,
+
+    /// Follow only the tables that match, or with ! in front, not those; can be repeated
+    #[arg(long, value_name = "GLOB")]
+    tables: Vec<String>,
+
+    /// The key of every table that the document gives none
+    #[arg(long, value_name = "COL[,COL]", value_delimiter = ',')]
+    key: Vec<String>,
+}
+
+impl Run {
+    pub async fn execute(self, bars: &MultiProgress) -> Result<ExitCode> {
+        let started = Instant::now();
+        let mut draft = self.pipeline.draft()?;
+        if !self.tables.is_empty() {
+            draft.set("source.tables", self.tables.clone().into())?;
+        }
+        if !self.key.is_empty() {
+            draft.set("defaults.key", self.key.iter().map(|column| column.trim()).collect())?;
+        }
+        let document = draft.finish()?;
+        let lake = document.lake.path.display().to_string();
+
+        let stop = stop_on_signal()?;
+        let secrets = self.pipeline.secrets();
+        let Some(pipeline) = stop.run_until_cancelled(Pipeline::open(document, &secrets)).await.transpose()? else {
+            return Ok(ExitCode::SUCCESS);
+        };
+        let options = RunOptions::default().once(self.once).until(stop);
+        let outcome = progress::showing(bars, pipeline.status(), pipeline.run(&options)).await;
+
+        let last = pipeline.status().report();
+        let code = match &outcome {
+            Ok(()) => print(&summary(&last, &lake, started.elapsed())).map(|()| ExitCode::SUCCESS)?,
+            Err(error) => report(error),
+        };
+        let is_anothers =
+            outcome.is_err_and(|error| matches!(error.kind(), ErrorKind::Superseded | ErrorKind::Occupied));
+        if let Some(holder) = last.holds_log.filter(|_| !is_anothers) {
+            note(&format!("\nUntil the next run, {holder} makes the source keep its log. If there will be none:"));
+            note(&format!("  {} drop {}", program(), self.pipeline.to_words()));
+        }
+        Ok(code)
+    }
+}
+
+/// The first signal asks for a last checkpoint. A second ends the process at once, which loses nothing either.
+fn stop_on_signal() -> Result<CancellationToken> {
+    let stop = CancellationToken::new();
+    let mut terminate = signal(SignalKind::terminate()).context("cannot listen for signals")?;
+    let mut interrupt = signal(SignalKind::interrupt()).context("cannot listen for signals")?;
+    let cancel = stop.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+            if cancel.is_cancelled() {
+                note("error: stopped without a last checkpoint; the next run goes on from the one before");
+                std::process::exit(1);
+            }
+            tracing::info!("stopping after a last checkpoint");
+            cancel.cancel();
+        }
+    });
+    Ok(stop)
+}
+
+fn summary(report: &Report, lake: &str, elapsed: Duration) -> String {
+    let mut text = String::new();
+    if !report.tables.is_empty() {
+        let rows = report.tables.iter().map(|(name, table)| {
+            let done = table.committed;
+            let numbers = [table.rows, done.copied, done.inserts, done.updates, done.deletes].map(count);
+            [name.to_string()].into_iter().chain(numbers).collect()
+        });
+        let headings =
+            ["TABLE", "ROWS", "COPIED", "INSERTS", "UPDATES", "DELETES"].map(|heading| (heading, heading != "TABLE"));
+        text = text::columns(headings, rows) + "\n\n";
+    }
+    text += &match report.checkpoint {
+        Some(last) if report.checkpoints_sealed == 0 => format!("Nothing new. The lake is at checkpoint {last}."),
+        Some(last) => {
+            let sealed = counted(report.checkpoints_sealed, "checkpoint");
+            format!("Committed {sealed} in {}. The lake is at checkpoint {last}.", text::duration(elapsed))
+        }
+        None => "Nothing has been committed.".into(),
+    };
+    if report.tables.values().any(|table| table.copy.is_some()) {
+        text += " The copy was cut short, and starts over at the next run.";
+    }
+    let readable = report.tables.iter().filter(|(name, table)| table.copy.is_none() && name.namespace != OWN_NAMESPACE);
+    if let Some((name, _)) = readable.max_by_key(|(_, table)| table.rows) {
+        text += &format!(
+            "\nRead a table with:\n  {} scan {} {} --limit 10",
+            program(),
+            shell_word(lake),
+            shell_word(&name.to_string())
+        );
+    }
+    text
+}

@@ -1,0 +1,205 @@
+//! `frazil tables`
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use chrono::{DateTime, SecondsFormat, Utc};
+use clap::Args;
+use frazil_connector_api::{Context, Result};
+use serde::Serialize;
+
+use super::location::open_lake;
+use super::print;
+use super::text::{self, count};
+use crate::checkpoint::Freshness;
+use crate::lake::records::{Owner, Progress, Record, Staging, is_own_table};
+use crate::lake::{Lake, Table};
+use crate::reader::Scan;
+
+/// List a lake's tables, or show one table's schema and snapshots
+#[derive(Args)]
+#[command(after_help = "Examples:
+  frazil tables ./lake
+  frazil tables ./lake public.orders --json")]
+pub(super) struct Tables {
+    /// The lake's folder, or a pipeline document
+    lake: PathBuf,
+
+    /// A table, as NAMESPACE.NAME
+    table: Option<String>,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Overview {
+    table: String,
+    namespace: String,
+    name: String,
+    state: &'static str,
+    pipeline: Option<String>,
+    /// The counts are absent for another engine's table that we cannot read.
+    rows: Option<u64>,
+    deleted_rows: Option<u64>,
+    data_files: Option<u64>,
+    delete_files: Option<u64>,
+    size_bytes: Option<u64>,
+    snapshot_id: Option<i64>,
+    checkpoint: Option<u64>,
+    complete_through: Option<DateTime<Utc>>,
+    lag_seconds: Option<f64>,
+    metadata_location: String,
+}
+
+#[derive(Serialize)]
+struct Detail {
+    #[serde(flatten)]
+    overview: Overview,
+    columns: Vec<ColumnDetail>,
+    snapshots: Vec<SnapshotDetail>,
+}
+
+#[derive(Serialize)]
+struct ColumnDetail {
+    id: i32,
+    name: String,
+    #[serde(rename = "type")]
+    kind: String,
+    required: bool,
+    key: bool,
+}
+
+#[derive(Serialize)]
+struct SnapshotDetail {
+    snapshot_id: i64,
+    committed_at: Option<DateTime<Utc>>,
+    operation: String,
+    summary: BTreeMap<String, String>,
+}
+
+impl Tables {
+    pub async fn execute(self) -> Result<()> {
+        let lake = open_lake(&self.lake).await?;
+        let mut freshness = Freshness::new(&lake);
+        if let Some(name) = &self.table {
+            let table = lake.find(name).await?;
+            let detail = detail(&table, overview(&lake, &table, &mut freshness).await?);
+            return print(&if self.json { serde_json::to_string_pretty(&detail).or_bug()? } else { describe(&detail) });
+        }
+        let mut overviews = Vec::new();
+        for name in lake.catalog().list().await? {
+            if let Some(table) = lake.catalog().load(&name).await? {
+                overviews.push(overview(&lake, &table, &mut freshness).await?);
+            }
+        }
+        overviews.sort_by_key(|overview| overview.state == "internal");
+        print(&if self.json { serde_json::to_string_pretty(&overviews).or_bug()? } else { list(&overviews) })
+    }
+}
+
+async fn overview(lake: &Lake, table: &Table, freshness: &mut Freshness<'_>) -> Result<Overview> {
+    let owner = Owner::read(table)?;
+    let seal = freshness.seal_of(table).await?;
+    let state = match &owner {
+        None => "foreign",
+        Some(owner) if is_own_table(&owner.name, table.name()) => "internal",
+        Some(_) if Staging::read(table)?.is_some() || Progress::read(table)?.is_none() => "copying",
+        Some(_) if seal.is_some() => "followed",
+        Some(_) => "unfollowed",
+    };
+    let contents = match Scan::new(lake.storage(), table).contents().await {
+        Err(_) if owner.is_none() => None,
+        contents => Some(contents?),
+    };
+    let complete_through = seal.as_ref().and_then(|seal| seal.complete_through);
+    Ok(Overview {
+        table: format!("{}.{}", table.name().namespace, table.name().name),
+        namespace: table.name().namespace.clone(),
+        name: table.name().name.clone(),
+        state,
+        pipeline: owner.map(|owner| owner.name),
+        rows: contents.map(|contents| contents.rows),
+        deleted_rows: contents.map(|contents| contents.deleted_rows),
+        data_files: contents.map(|contents| contents.data_files),
+        delete_files: contents.map(|contents| contents.delete_files),
+        size_bytes: contents.map(|contents| contents.bytes),
+        snapshot_id: table.metadata().current_snapshot_id(),
+        checkpoint: seal.map(|seal| seal.checkpoint),
+        complete_through,
+        lag_seconds: complete_through.map(|time| (Utc::now() - time).num_milliseconds().max(0) as f64 / 1000.0),
+        metadata_location: table.metadata_location().to_owned(),
+    })
+}
+
+fn detail(table: &Table, overview: Overview) -> Detail {
+    let (metadata, schema) = (table.metadata(), table.metadata().current_schema());
+    let columns = schema.as_struct().fields().iter().map(|field| ColumnDetail {
+        id: field.id,
+        name: field.name.clone(),
+        kind: field.field_type.to_string(),
+        required: field.required,
+        key: schema.identifier_field_ids().any(|id| id == field.id),
+    });
+    let history =
+        table.lineage(iceberg::spec::MAIN_BRANCH).into_iter().rev().filter_map(|id| metadata.snapshot_by_id(id));
+    let snapshots = history.map(|snapshot| SnapshotDetail {
+        snapshot_id: snapshot.snapshot_id(),
+        committed_at: snapshot.timestamp().ok(),
+        operation: snapshot.summary().operation.as_str().to_owned(),
+        summary: snapshot.summary().additional_properties.clone().into_iter().collect(),
+    });
+    Detail { overview, columns: columns.collect(), snapshots: snapshots.collect() }
+}
+
+fn list(overviews: &[Overview]) -> String {
+    let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
+    let rows = overviews.iter().map(|table| {
+        let mut row = vec![table.table.clone(), table.state.to_owned()];
+        row.extend(
+            [table.rows, table.data_files, table.delete_files, table.deleted_rows]
+                .map(|number| or_dash(number.map(count))),
+        );
+        row.push(or_dash(table.size_bytes.map(|bytes| bytesize::ByteSize(bytes).to_string())));
+        row.push(or_dash(table.lag_seconds.map(|lag| text::duration(std::time::Duration::from_secs_f64(lag)))));
+        row
+    });
+    let numbers = ["ROWS", "DATA FILES", "DELETE FILES", "DELETED ROWS", "SIZE", "LAG"].map(|heading| (heading, true));
+    text::columns([("TABLE", false), ("STATE", false)].into_iter().chain(numbers), rows)
+}
+
+fn describe(detail: &Detail) -> String {
+    let columns = detail.columns.iter().map(|column| {
+        let note = if column.key {
+            "key"
+        } else if column.required {
+            "required"
+        } else {
+            ""
+        };
+        vec![column.name.clone(), column.kind.clone(), note.to_owned()]
+    });
+    let snapshots = detail.snapshots.iter().map(|snapshot| {
+        let figure = |key: &str| snapshot.summary.get(key).and_then(|text| text.parse().ok()).unwrap_or(0);
+        vec![
+            snapshot.snapshot_id.to_string(),
+            snapshot.committed_at.map(|time| time.to_rfc3339_opts(SecondsFormat::Secs, true)).unwrap_or_default(),
+            snapshot.operation.clone(),
+            snapshot.summary.get("frazil.checkpoint").cloned().unwrap_or_else(|| "-".into()),
+            count(figure("added-records")),
+            count(
+                figure("added-position-deletes")
+                    + figure("deleted-records").saturating_sub(figure("removed-position-deletes")),
+            ),
+        ]
+    });
+    let headings = ["SNAPSHOT", "COMMITTED", "OPERATION", "CHECKPOINT", "ROWS ADDED", "ROWS REMOVED"];
+    [
+        list(std::slice::from_ref(&detail.overview)),
+        text::columns([("COLUMN", false), ("TYPE", false), ("", false)], columns),
+        text::columns(headings.into_iter().enumerate().map(|(index, heading)| (heading, index > 2)), snapshots),
+        format!("Metadata: {}", detail.overview.metadata_location),
+    ]
+    .join("\n\n")
+}

@@ -1,0 +1,242 @@
+//! From YAML and `--set` to a [`Document`], with errors that point at the line.
+
+use std::fmt;
+use std::io::Read;
+use std::path::Path;
+
+use frazil_connector_api::{Error, Result};
+use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value};
+
+use super::{Document, redact};
+
+const MAX_DOCUMENT_BYTES: u64 = 1 << 20;
+
+/// A document that can still be changed, and has not been checked.
+#[derive(Clone, Default)]
+pub struct Draft {
+    tree: Value,
+    /// The file's name and text, to find lines in.
+    origin: Option<(String, String)>,
+    /// Paths whose values are not the file's.
+    overridden: Vec<String>,
+}
+
+fn options() -> serde_saphyr::Options {
+    // A snippet of the document could show a password. Loose booleans would turn a column named `no` into false.
+    serde_saphyr::options! { with_snippet: false, strict_booleans: true }
+}
+
+impl Draft {
+    /// Reads a YAML or JSON file, in UTF-8 or UTF-16.
+    pub fn read(path: &Path) -> Result<Self> {
+        let mut text = String::new();
+        let decoder = encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).clone();
+        let read = std::fs::File::open(path)
+            .and_then(|file| decoder.build(file).take(MAX_DOCUMENT_BYTES + 1).read_to_string(&mut text));
+        let name = redact(&path.to_string_lossy()).escape_debug().to_string();
+        let bytes = read.map_err(|error| {
+            Error::usage(format!("cannot read the pipeline document {name}: {error}"))
+                .remedy("name a YAML file saved as UTF-8, or give both a SOURCE and a LAKE")
+        })?;
+        if bytes as u64 > MAX_DOCUMENT_BYTES {
+            return Err(Error::usage(format!("{name} is over 1 MiB, too large for a pipeline document"))
+                .remedy("if it is a change file, give a LAKE folder after it"));
+        }
+        Self::parse(&name, text)
+    }
+
+    /// Reads YAML or JSON text. `name` is how errors refer to it.
+    pub fn parse(name: &str, text: String) -> Result<Self> {
+        let tree = serde_saphyr::from_str_with_options(&text, options()).map_err(|error| {
+            let why = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            Error::usage(format!("{name} is not valid YAML: {}", redact(why.trim())))
+                .remedy("indent with spaces, and quote any value that starts with one of * ! & { [ or holds `: `")
+        })?;
+        Ok(Self { tree, origin: Some((name.to_owned(), text)), overridden: Vec::new() })
+    }
+
+    /// Applies `key.path=value`, where the value is YAML.
+    pub fn assign(&mut self, assignment: &str) -> Result<()> {
+        let (path, yaml) = assignment.split_once('=').ok_or_else(|| {
+            Error::usage(format!("`--set {}` has no value", redact(assignment))).remedy("write --set key.path=value")
+        })?;
+        let value = serde_saphyr::from_str_with_options(yaml, options()).map_err(|_| {
+            Error::usage(format!("the value of `--set {path}` is not valid YAML"))
+                .remedy("put it in double quotes inside the shell's own, as in --set 'source.tables=[\"*.orders\"]'")
+        })?;
+        self.set(path.trim(), value)
+    }
+
+    /// Sets the key at a path such as `checkpoint.interval` or `tables[0].key`.
+    pub fn set(&mut self, path: &str, value: Value) -> Result<()> {
+        let mut node = &mut self.tree;
+        for step in steps(path) {
+            let index = step.parse::<usize>().ok();
+            if node.is_null() {
+                *node = if index.is_some() { Value::Array(Vec::new()) } else { Value::Object(Map::new()) };
+            }
+            node = match (node, index) {
+                (Value::Object(keys), _) => keys.entry(step).or_insert(Value::Null),
+                (Value::Array(items), Some(index)) if index <= items.len() => {
+                    items.resize(items.len().max(index + 1), Value::Null);
+                    &mut items[index]
+                }
+                _ => {
+                    return Err(Error::usage(format!("cannot set {path}: there is no place for `{step}`"))
+                        .remedy("name keys with dots and the entries of a list by number, as in tables[0].key"));
+                }
+            };
+        }
+        *node = value;
+        self.overridden.push(path.to_owned());
+        Ok(())
+    }
+
+    /// Checks every key, and fills in the defaults.
+    pub fn finish(&self) -> Result<Document> {
+        let document: Document = serde_path_to_error::deserialize(without_empty_keys(self.tree.clone()))
+            .map_err(|error| self.locate(&error.path().to_string(), explain(&error.inner().to_string())))?;
+        document.validate().map_err(|(path, error)| self.locate(&path, error))?;
+        Ok(document)
+    }
+
+    fn locate(&self, path: &str, error: Error) -> Error {
+        let path: &str = path.trim_matches('.');
+        let error = if path.is_empty() { error } else { error.within(path.escape_debug()) };
+        let is_overridden = self
+            .overridden
+            .iter()
+            .any(|set| steps(path).collect::<Vec<_>>().starts_with(&steps(set).collect::<Vec<_>>()));
+        let Some((name, text)) = self.origin.as_ref().filter(|_| !is_overridden) else { return error };
+        let steps: Vec<_> = steps(path).collect();
+        match serde_saphyr::with_deserializer_from_str(text, |yaml| LineOf(&steps).deserialize(yaml)) {
+            Ok(Some(line)) => error.within(format!("{name}, line {line}")),
+            _ => error.within(name),
+        }
+    }
+}
+
+fn steps(path: &str) -> impl Iterator<Item = &str> {
+    path.split(['.', '[', ']']).filter(|step| !step.is_empty())
+}
+
+/// A section whose keys are all commented out is null in YAML, and means the same as no section.
+fn without_empty_keys(mut tree: Value) -> Value {
+    if let Value::Object(keys) = &mut tree {
+        keys.retain(|key, value| {
+            !(value.is_null() && matches!(key.as_str(), "checkpoint" | "defaults" | "tables" | "copy"))
+        });
+        keys.values_mut().for_each(|value| *value = without_empty_keys(value.take()));
+    }
+    tree
+}
+
+/// Rewords serde's message. Those about unknown names list the known ones in backquotes.
+fn explain(message: &str) -> Error {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    if message.starts_with("unknown ") {
+        let (given, known): (_, Vec<_>) = (quoted.next().unwrap_or_default(), quoted.collect());
+        let nearest = known.iter().min_by_key(|name| strsim::damerau_levenshtein(&given.to_lowercase(), name));
+        let what = if message.starts_with("unknown field") { "key" } else { "value" };
+        let remedy = format!("did you mean `{}`? The {what}s here are {}", nearest.unwrap_or(&""), known.join(", "));
+        return Error::usage(format!("unknown {what} `{}`", redact(given).escape_debug())).remedy(remedy);
+    }
+    if message.starts_with("missing field") {
+        let key = quoted.next().unwrap_or_default();
+        return Error::usage(format!("the key `{key}` is missing"))
+            .remedy("add it; docs/configuration.md has an example");
+    }
+    // What was found is left out, because it may be a password in the wrong place.
+    let expected = message.rsplit_once("expected ").map_or(message.to_owned(), |(_, what)| format!("expected {what}"));
+    Error::usage(expected).remedy("correct that value; docs/configuration.md lists every key")
+}
+
+/// Finds the line of the last key that exists along a path.
+struct LineOf<'a>(&'a [&'a str]);
+
+impl<'de> DeserializeSeed<'de> for LineOf<'_> {
+    type Value = Option<u64>;
+
+    fn deserialize<D: serde::Deserializer<'de>>(self, yaml: D) -> Result<Self::Value, D::Error> {
+        if self.0.is_empty() {
+            yaml.deserialize_ignored_any(IgnoredAny).map(|_| None)
+        } else {
+            yaml.deserialize_any(self)
+        }
+    }
+}
+
+impl<'de> Visitor<'de> for LineOf<'_> {
+    type Value = Option<u64>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a section or a list")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let mut line = None;
+        while let Some(key) = map.next_key::<serde_saphyr::Spanned<String>>()? {
+            let is_step = key.value == self.0[0];
+            let inner = map.next_value_seed(LineOf(if is_step { &self.0[1..] } else { &[] }))?;
+            line = line.or(inner).or(is_step.then(|| key.referenced.line()));
+        }
+        Ok(line)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
+        let (mut line, mut index) = (None, 0);
+        let rest = |index: usize| if self.0[0].parse() == Ok(index) { &self.0[1..] } else { &[] };
+        while let Some(inner) = list.next_element_seed(LineOf(rest(index)))? {
+            (line, index) = (line.or(inner), index + 1);
+        }
+        Ok(line)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DOCUMENT: &str =
+        "source:\n  url: a.jsonl\nlake: {path: lake}\ntables:\n  - match: a\n  - match: b\n    key: no\n";
+
+    fn failure(text: &str) -> String {
+        let error = Draft::parse("p.yaml", text.into()).and_then(|draft| draft.finish()).unwrap_err();
+        format!("{error} / {}", error.advice().unwrap())
+    }
+
+    #[test]
+    fn an_unknown_key_is_reported_with_its_line_and_the_nearest_key() {
+        let message = failure(&DOCUMENT.replace("key:", "kye:"));
+        assert!(
+            message.starts_with("p.yaml, line 7: tables[1].kye: unknown key `kye` / did you mean `key`?"),
+            "{message}"
+        );
+        assert!(failure(&format!("{DOCUMENT}memory: 1MiB")).starts_with("p.yaml, line 8: memory: it is too small"));
+    }
+
+    #[test]
+    fn errors_do_not_repeat_a_password() {
+        for text in [
+            "source: postgres://u:hunter2@h/d\n",
+            "source:\n  url: [postgres://u:hunter2@h/d\n",
+            "postgres://u:hunter2@h: 1",
+        ] {
+            assert!(!failure(text).contains("hunter2"), "{text}");
+        }
+    }
+
+    #[test]
+    fn set_reaches_any_key_and_reads_its_value_as_yaml() {
+        let mut draft = Draft::parse("p.yaml", DOCUMENT.into()).unwrap();
+        for assignment in ["checkpoint.interval=1m 30s", "tables[0].key=[x, y]", "tables.2.match=c", "memory=1GiB"] {
+            draft.assign(assignment).unwrap();
+        }
+        let document = draft.finish().unwrap();
+        assert_eq!((document.checkpoint.interval.as_secs(), document.memory), (90, 1 << 30));
+        let keys: Vec<_> = document.tables.iter().map(|table| table.key.as_ref().map(|key| key.join("+"))).collect();
+        assert_eq!(keys, [Some("x+y".into()), Some("no".into()), None]);
+        assert!(draft.assign("tables[9].key=x").is_err());
+    }
+}

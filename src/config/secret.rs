@@ -1,0 +1,129 @@
+//! Secrets: where they come from, and keeping them out of what we print.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use frazil_connector_api::{Error, Result};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+
+pub(super) const OPENING: &str = "${secret:";
+
+/// Finds the value of `${secret:NAME}`: in `FRAZIL_SECRET_<NAME>`, or else in the file `NAME` of a folder.
+#[derive(Debug, Clone, Default)]
+pub struct Secrets {
+    folder: Option<PathBuf>,
+}
+
+impl Secrets {
+    /// With the folder that `--secrets-dir` names.
+    pub fn new(folder: Option<PathBuf>) -> Self {
+        Self { folder }
+    }
+
+    fn get(&self, name: &str) -> Result<String> {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.');
+        if name.is_empty() || name.starts_with('.') || !name.chars().all(is_allowed) {
+            return Err(Error::usage("source.url names a secret in a way that is not allowed")
+                .remedy("write ${secret:NAME}, with a name of letters, digits, dots, hyphens and underscores"));
+        }
+        let variable = format!("FRAZIL_SECRET_{}", name.to_uppercase().replace(['-', '.'], "_"));
+        if let Ok(value) = std::env::var(&variable) {
+            return Ok(value);
+        }
+        let missing = |why: String| {
+            Error::usage(format!("the secret {name} {why}"))
+                .remedy(format!("set {variable}, or put it in a file named {name} in the folder of --secrets-dir"))
+        };
+        let path = self.folder.as_ref().ok_or_else(|| missing("is not set".into()))?.join(name);
+        let text = std::fs::read_to_string(&path)
+            .map_err(|error| missing(format!("cannot be read from {path:?}: {error}")))?;
+        Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+    }
+}
+
+/// `source.url` as it was written. It shows no password when printed.
+#[derive(Clone, Deserialize)]
+#[serde(transparent)]
+pub struct SourceUrl(String);
+
+impl SourceUrl {
+    /// The URL with its secrets filled in. A secret that is only a part of it is percent-encoded, so a password may
+    /// hold any character.
+    pub fn reveal(&self, secrets: &Secrets) -> Result<String> {
+        let (mut url, mut rest) = (String::new(), self.0.as_str());
+        while let Some((before, reference)) = rest.split_once(OPENING) {
+            let (name, after) = reference.split_once('}').unwrap_or_default();
+            let value = secrets.get(name)?;
+            url.push_str(before);
+            if url.is_empty() && after.is_empty() {
+                return Ok(value);
+            }
+            url.extend(utf8_percent_encode(&value, NON_ALPHANUMERIC));
+            rest = after;
+        }
+        Ok(url + rest)
+    }
+
+    /// Whether it names a secret.
+    pub fn has_secret(&self) -> bool {
+        self.0.contains(OPENING)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl fmt::Debug for SourceUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&redact(&self.0))
+    }
+}
+
+/// Hides the password of a URL anywhere in `text`. It errs towards hiding too much, since the URL may be malformed.
+pub fn redact(text: &str) -> String {
+    let hidden = |secret: &str| {
+        if secret.starts_with(OPENING) && secret.ends_with('}') { secret.to_owned() } else { "***".into() }
+    };
+    let mut text = text.to_owned();
+    let user_start = text.find(":/").map_or(0, |scheme_end| scheme_end + 2);
+    if let Some(at) = text.rfind('@').filter(|&at| at > user_start)
+        && let Some(colon) = text[user_start..at].find(':')
+    {
+        let password = user_start + colon + 1..at;
+        text.replace_range(password.clone(), &hidden(&text[password]));
+    }
+    if let Some(start) = text.find("password=").map(|start| start + "password=".len()) {
+        let end = text[start..].find('&').map_or(text.len(), |end| start + end);
+        text.replace_range(start..end, &hidden(&text[start..end]));
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn passwords_are_hidden_and_references_kept() {
+        assert_eq!(redact("postgres://app:p@ss/w@db/shop"), "postgres://app:***@db/shop");
+        assert_eq!(redact("postgres:/app:pw@db/shop"), "postgres:/app:***@db/shop");
+        assert_eq!(redact("postgres://db/shop?password=pw&port=1"), "postgres://db/shop?password=***&port=1");
+        assert_eq!(redact("postgres://app:${secret:pw}@db:5/x"), "postgres://app:${secret:pw}@db:5/x");
+        assert_eq!(redact("postgres://app@db:5432/shop"), "postgres://app@db:5432/shop");
+    }
+
+    #[test]
+    fn a_secret_from_a_file_is_encoded_into_the_url() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("pw"), "a/b@c\r\n").unwrap();
+        let secrets = Secrets::new(Some(folder.path().into()));
+        let reveal = |url: &str| SourceUrl(url.into()).reveal(&secrets);
+        assert_eq!(reveal("postgres://u:${secret:pw}@h").unwrap(), "postgres://u:a%2Fb%40c@h");
+        assert_eq!(reveal("${secret:pw}").unwrap(), "a/b@c");
+        assert!(
+            reveal("${secret:../pw}").is_err() && reveal("${secret:pw").is_err() && reveal("${secret:no}").is_err()
+        );
+    }
+}

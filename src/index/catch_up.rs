@@ -1,0 +1,134 @@
+//! Brings the index level with a table, whoever committed to it. Building it from nothing is the same thing.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use frazil_connector_api::{Error, Result};
+use futures::{StreamExt, TryStreamExt};
+use roaring::RoaringBitmap;
+
+use super::{Entry, IndexedFile, KeyIndex, Level, SegmentNumber, Standing, View};
+use crate::lake::{Storage, Table};
+use crate::reader::{FileRef, LiveFile, Projection, Rows, SnapshotFiles, read_file};
+
+/// A file with more rows than this gets several runs.
+const MAX_RUN_ENTRIES: usize = 1 << 19;
+const MAX_CONCURRENT_FILES: usize = 4;
+/// Hides a file from lookups until the whole snapshot is indexed.
+const UNSEEN: Standing = Standing::Pending(SegmentNumber::MAX);
+
+impl KeyIndex {
+    /// Returns the number of files that it had to index.
+    pub async fn catch_up(&self, storage: &Storage, table: &Table) -> Result<usize> {
+        let (shared, snapshot) = (&self.shared, table.metadata().current_snapshot());
+        let snapshot_id = snapshot.map(|snapshot| snapshot.snapshot_id());
+        if shared.state().level.as_ref().is_some_and(|level| level.snapshot_id == snapshot_id) {
+            return Ok(0);
+        }
+        let _upkeep = shared.upkeep.lock().await;
+        let mut files = SnapshotFiles::load(storage, table, snapshot.map(|snapshot| &**snapshot)).await?;
+        let delete_files: HashSet<_> = files.deletes.iter().map(|entry| entry.file_path().to_owned()).collect();
+        let (view, old_level) = (shared.view(), shared.state().level.take());
+        let known: HashMap<_, _> =
+            view.files.iter().map(|(number, file)| (&*file.file.location, (*number, file))).collect();
+
+        // The deletes that we have stay good if none has gone and no old data file has come back.
+        let still_good = old_level.as_ref().filter(|level| {
+            let is_known_or_new = |entry: &iceberg::spec::ManifestEntry| {
+                known.contains_key(entry.file_path()) || entry.file_sequence_number > Some(level.sequence_number)
+            };
+            level.delete_files.is_subset(&delete_files) && files.data.iter().all(is_known_or_new)
+        });
+        files.deletes.retain(|entry| still_good.is_none_or(|level| !level.delete_files.contains(entry.file_path())));
+
+        let (mut committed, mut unindexed, mut is_suspect) = (BTreeMap::new(), Vec::new(), old_level.is_none());
+        for LiveFile { file, mut deleted } in files.apply_deletes(storage, &shared.workers).await? {
+            let Some(&(number, indexed)) = known.get(&*file.location) else {
+                unindexed.push((file, Arc::new(deleted)));
+                continue;
+            };
+            if still_good.is_some() {
+                deleted |= &*indexed.deleted;
+            }
+            // After a rollback, rows are live again whose entries a merge may have dropped.
+            is_suspect |= !indexed.deleted.is_subset(&deleted);
+            committed.insert(number, IndexedFile { file, standing: Standing::Committed, deleted: Arc::new(deleted) });
+        }
+        let mut spoilt = Vec::new();
+        if is_suspect {
+            let view = View { files: Arc::new(committed.clone()), runs: view.runs.clone() };
+            spoilt = shared.workers.run(move || Ok(miscounted(&view))).await?;
+            unindexed.extend(spoilt.iter().filter_map(|number| committed.remove(number)).map(|f| (f.file, f.deleted)));
+        }
+
+        let count = unindexed.len();
+        let indexing =
+            futures::stream::iter(unindexed).map(|(file, deleted)| self.index_file(storage, table, file, deleted));
+        let concurrency = shared.workers.cores().min(MAX_CONCURRENT_FILES);
+        committed.extend(indexing.buffer_unordered(concurrency).try_collect::<Vec<_>>().await?);
+        {
+            let mut state = shared.state();
+            let files = Arc::make_mut(&mut state.view.files);
+            files.retain(|number, file| file.standing != Standing::Committed && !spoilt.contains(number));
+            files.extend(committed);
+            let sequence_number = table.metadata().last_sequence_number();
+            state.level = Some(Level { snapshot_id, sequence_number, delete_files });
+        }
+        if count > 0 {
+            shared.save().await?;
+        }
+        Ok(count)
+    }
+
+    async fn index_file(
+        &self,
+        storage: &Storage,
+        table: &Table,
+        file: FileRef,
+        deleted: Arc<RoaringBitmap>,
+    ) -> Result<(u32, IndexedFile)> {
+        let shared = &self.shared;
+        let number = shared.register(file.clone(), UNSEEN, deleted.clone());
+        // A field that is not committed yet is NULL in every committed row, and so plays no part in its hash.
+        let (schema, ids) = (table.metadata().current_schema(), shared.state().fields.clone());
+        let fields: Vec<_> = ids.iter().filter_map(|id| schema.field_by_id(*id).cloned()).collect();
+        let hasher = self.hasher(fields.iter().map(|field| field.id).collect());
+        let mut batches =
+            read_file(storage, &shared.workers, &file, &Arc::new(Projection::new(fields)?), Rows::All).await?;
+        let (mut entries, mut row) = (Vec::new(), 0);
+        while let Some(batch) = batches.try_next().await? {
+            let (hasher, deleted) = (hasher.clone(), deleted.clone());
+            let hash = move || {
+                hasher.hash_rows(batch.columns(), |hash| {
+                    entries.extend((!deleted.contains(row)).then(|| Entry::new(hash, row)));
+                    row += 1;
+                })?;
+                Ok((entries, row))
+            };
+            (entries, row) = shared.workers.run(hash).await?;
+            if entries.len() >= MAX_RUN_ENTRIES {
+                shared.add_run(number, std::mem::take(&mut entries)).await?;
+            }
+        }
+        if u64::from(row) != file.rows {
+            return Err(Error::stop(format!(
+                "{} has keys for {row} rows, but its manifest says {}",
+                file.location, file.rows
+            ))
+            .remedy(format!("drop {} from the catalog, and it is copied again", table.name())));
+        }
+        shared.add_run(number, entries).await?;
+        Ok((number, IndexedFile { file, standing: Standing::Committed, deleted }))
+    }
+}
+
+/// The files that do not have exactly one entry for each live row.
+fn miscounted(view: &View) -> Vec<u32> {
+    let mut counts: BTreeMap<u32, u64> = BTreeMap::new();
+    for entry in view.runs.iter().flat_map(|run| run.entries()).filter(|entry| view.live(entry).is_some()) {
+        *counts.entry(entry.file).or_default() += 1;
+    }
+    let is_off =
+        |number, file: &IndexedFile| counts.get(number).copied().unwrap_or(0) != file.file.rows - file.deleted.len();
+    view.files.iter().filter(|(number, file)| is_off(*number, file)).map(|(number, _)| *number).collect()
+}

@@ -1,0 +1,141 @@
+//! Finds the rows that keys name.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+
+use frazil_connector_api::Result;
+use memmap2::Mmap;
+use roaring::RoaringBitmap;
+
+use super::run::{self, Cursor, cache_failed};
+use super::{Entry, IndexedFile, KeyHash, KeyIndex, SegmentNumber, Standing, View};
+use crate::reader::FileRef;
+
+/// The sorted hashes of the keys whose earlier rows a segment replaces. Many are spilled to the cache folder.
+pub(crate) enum Replaced {
+    Held(Vec<KeyHash>),
+    Spilled(Mmap),
+}
+
+impl Replaced {
+    const MAX_HELD: usize = 1024;
+
+    pub fn new(folder: &Path, hashes: Vec<KeyHash>) -> Result<Self> {
+        if hashes.len() <= Self::MAX_HELD {
+            return Ok(Self::Held(hashes));
+        }
+        let spill = || {
+            std::fs::create_dir_all(folder)?;
+            let mut file = tempfile::tempfile_in(folder)?;
+            file.write_all(bytemuck::cast_slice(&hashes))?;
+            run::map(&file)
+        };
+        spill().map(Self::Spilled).map_err(|error| cache_failed(folder, error))
+    }
+
+    fn hashes(&self) -> &[KeyHash] {
+        match self {
+            Self::Held(hashes) => hashes,
+            Self::Spilled(map) => bytemuck::cast_slice(map),
+        }
+    }
+}
+
+/// Rows to delete, by file number.
+#[derive(Default)]
+pub(crate) struct Deletions(pub(super) BTreeMap<u32, (Arc<str>, RoaringBitmap)>);
+
+impl Deletions {
+    /// In the order that a position delete file wants.
+    pub fn by_location(&self) -> Vec<(&str, &RoaringBitmap)> {
+        let mut files: Vec<_> = self.0.values().map(|(location, rows)| (&**location, rows)).collect();
+        files.sort_by_key(|(location, _)| *location);
+        files
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        for (number, (location, rows)) in other.0 {
+            self.0.entry(number).or_insert_with(|| (location, RoaringBitmap::new())).1 |= rows;
+        }
+    }
+
+    /// False if it was there already.
+    fn insert(&mut self, entry: &Entry, file: &IndexedFile) -> bool {
+        self.0
+            .entry(entry.file)
+            .or_insert_with(|| (file.file.location.clone(), RoaringBitmap::new()))
+            .1
+            .insert(entry.row)
+    }
+}
+
+/// Turns replaced keys into positions, against the index as it was when this was made.
+#[derive(Clone)]
+pub(crate) struct Resolver {
+    view: View,
+    /// Files that stand before this are about to be removed anyway.
+    first: Standing,
+}
+
+struct Search<'a> {
+    view: &'a View,
+    cursors: Vec<Cursor<'a>>,
+}
+
+impl<'a> Search<'a> {
+    fn new(view: &'a View) -> Self {
+        Self { view, cursors: view.runs.iter().map(|run| Cursor::new(run.entries())).collect() }
+    }
+
+    /// The live rows with that hash that stand before `segment`. Hashes must come in ascending order.
+    #[inline]
+    fn before(&mut self, hash: KeyHash, segment: SegmentNumber) -> impl Iterator<Item = (&'a Entry, &'a IndexedFile)> {
+        let view = self.view;
+        let entries = self.cursors.iter_mut().flat_map(move |cursor| cursor.seek(hash));
+        entries.filter_map(move |entry| {
+            Some((entry, view.live(entry).filter(|f| f.standing < Standing::Pending(segment))?))
+        })
+    }
+}
+
+impl Resolver {
+    /// For a table with a key: deletes every earlier row of each key.
+    pub fn delete_all(&self, segment: SegmentNumber, replaced: &Replaced) -> Deletions {
+        let (mut search, mut deletions) = (Search::new(&self.view), Deletions::default());
+        for &hash in replaced.hashes() {
+            search.before(hash, segment).filter(|(_, file)| file.standing >= self.first).for_each(|(entry, file)| {
+                deletions.insert(entry, file);
+            });
+        }
+        deletions
+    }
+
+    /// For a table without one: deletes one more row for each time that a hash occurs. False if there are too few.
+    pub fn delete_each(&self, segment: SegmentNumber, replaced: &Replaced, deletions: &mut Deletions) -> bool {
+        let mut search = Search::new(&self.view);
+        replaced.hashes().chunk_by(|a, b| a == b).all(|same| {
+            let candidates = search.before(same[0], segment).filter(|(_, file)| file.standing >= self.first);
+            candidates.filter(|(entry, file)| deletions.insert(entry, file)).take(same.len()).count() == same.len()
+        })
+    }
+
+    /// Where the newest version of each key before `segment` is. `hashes` must be ascending.
+    pub fn locate(
+        &self,
+        segment: SegmentNumber,
+        hashes: impl Iterator<Item = KeyHash>,
+    ) -> Vec<Option<(&FileRef, u32)>> {
+        let mut search = Search::new(&self.view);
+        let newest = |hash| search.before(hash, segment).max_by_key(|(_, file)| file.standing);
+        hashes.map(newest).map(|found| found.map(|(entry, file)| (&file.file, entry.row))).collect()
+    }
+}
+
+impl KeyIndex {
+    /// With `cleared_at`, only the files of that segment and later count.
+    pub fn resolver(&self, cleared_at: Option<SegmentNumber>) -> Resolver {
+        Resolver { view: self.shared.view(), first: cleared_at.map_or(Standing::Committed, Standing::Pending) }
+    }
+}

@@ -1,0 +1,227 @@
+//! The key index: for each row of each data file, the hash of its key -> (file, row).
+//!
+//! It is a local cache and a pure function of the data files. An entry is live when its file is in the table and its
+//! row is not deleted, so there are no tombstones, and whoever commits to the table, we catch up by reading the keys of
+//! the new files and the new deletes. Files that are written but not yet committed are in it too, as *pending*.
+//!
+//! Nothing here is synced. Runs are checksummed, and on opening, each file's live entries are counted against the
+//! table; whatever does not add up is indexed again.
+
+mod catch_up;
+mod hash;
+mod lookup;
+mod merge;
+mod run;
+mod store;
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use frazil_connector_api::Result;
+use roaring::RoaringBitmap;
+use tokio::sync::Notify;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+pub(crate) use self::hash::{KeyHash, KeyHasher};
+pub(crate) use self::lookup::{Deletions, Replaced};
+use self::run::Run;
+pub(crate) use self::run::{Entry, cache_failed};
+use crate::reader::FileRef;
+use crate::resources::{Task, Workers};
+
+/// Orders a table's pending files: a later segment's rows replace an earlier one's.
+pub(crate) type SegmentNumber = u64;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Standing {
+    Committed,
+    Pending(SegmentNumber),
+}
+
+#[derive(Debug, Clone)]
+struct IndexedFile {
+    file: FileRef,
+    standing: Standing,
+    /// By committed deletes.
+    deleted: Arc<RoaringBitmap>,
+}
+
+/// The index at one moment. Cheap to clone, so that lookups need hold no lock.
+#[derive(Clone, Default)]
+struct View {
+    files: Arc<BTreeMap<u32, IndexedFile>>,
+    runs: Vec<Arc<Run>>,
+}
+
+impl View {
+    #[inline]
+    fn live(&self, entry: &Entry) -> Option<&IndexedFile> {
+        self.files.get(&entry.file).filter(|file| !file.deleted.contains(entry.row))
+    }
+}
+
+/// The snapshot that the committed files and their deletes are those of.
+struct Level {
+    snapshot_id: Option<i64>,
+    sequence_number: i64,
+    delete_files: HashSet<String>,
+}
+
+#[derive(Default)]
+struct State {
+    view: View,
+    /// The ids of the hashed fields.
+    fields: Vec<i32>,
+    /// `None` until the index has been compared with the table.
+    level: Option<Level>,
+    next_file: u32,
+    next_segment: SegmentNumber,
+}
+
+struct Shared {
+    folder: PathBuf,
+    seed: [u8; 16],
+    state: Mutex<State>,
+    /// Keeps merging and catching up apart, since a merge drops entries by the deletes that it started with.
+    upkeep: tokio::sync::Mutex<()>,
+    saving: Mutex<()>,
+    has_grown: Notify,
+    workers: Workers,
+}
+
+impl Shared {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn view(&self) -> View {
+        self.state().view.clone()
+    }
+}
+
+/// One table's index.
+pub(crate) struct KeyIndex {
+    shared: Arc<Shared>,
+    _merging: (Mutex<Task<()>>, DropGuard),
+}
+
+/// A commit of ours, as the index needs to know it.
+pub(crate) struct Commit<'a> {
+    pub snapshot_id: i64,
+    pub sequence_number: i64,
+    /// Whether it removed all earlier files.
+    pub clears: bool,
+    /// The segments whose files it added.
+    pub segments: std::ops::RangeInclusive<SegmentNumber>,
+    pub deletions: &'a Deletions,
+    pub delete_file: Option<&'a str>,
+}
+
+impl KeyIndex {
+    /// Takes up what `folder` holds, if `reuse` is set and it is an intact index of these fields, or else starts empty.
+    pub async fn open(folder: PathBuf, fields: Vec<i32>, reuse: bool, workers: &Workers) -> Result<Self> {
+        let path = folder.clone();
+        let (seed, state) = workers.run(move || store::load_or_reset(&path, fields, reuse)).await?;
+        let shared = Arc::new(Shared {
+            folder,
+            seed,
+            state: Mutex::new(state),
+            upkeep: tokio::sync::Mutex::default(),
+            saving: Mutex::default(),
+            has_grown: Notify::new(),
+            workers: workers.clone(),
+        });
+        let cancel = CancellationToken::new();
+        let merging = workers.spawn(merge::keep_merged(shared.clone(), cancel.clone()));
+        Ok(Self { shared, _merging: (Mutex::new(merging), cancel.drop_guard()) })
+    }
+
+    pub fn folder(&self) -> &std::path::Path {
+        &self.shared.folder
+    }
+
+    /// For the columns that have these field ids.
+    pub fn hasher(&self, fields: Vec<i32>) -> KeyHasher {
+        KeyHasher::new(&self.shared.seed, fields)
+    }
+
+    /// Changes the hashed fields by some that are NULL in every row so far, which leaves each hash as it is.
+    pub fn extend_fields(&self, fields: Vec<i32>) {
+        self.shared.state().fields = fields;
+    }
+
+    pub fn begin_segment(&self) -> SegmentNumber {
+        let mut state = self.shared.state();
+        state.next_segment += 1;
+        state.next_segment
+    }
+
+    /// Adds a pending file. `entries` has one for each row, and gets its file number and its order here.
+    pub async fn add_file(&self, file: FileRef, segment: SegmentNumber, entries: Vec<Entry>) -> Result<()> {
+        let number = self.shared.register(file, Standing::Pending(segment), Arc::default());
+        self.shared.add_run(number, entries).await
+    }
+
+    /// Moves on to a snapshot that we committed on the one that the index was level with.
+    pub fn apply(&self, commit: &Commit<'_>) {
+        let mut state = self.shared.state();
+        let mut delete_files =
+            state.level.take().filter(|_| !commit.clears).map(|level| level.delete_files).unwrap_or_default();
+        delete_files.extend(commit.delete_file.map(String::from));
+        state.level = Some(Level {
+            snapshot_id: Some(commit.snapshot_id),
+            sequence_number: commit.sequence_number,
+            delete_files,
+        });
+        Arc::make_mut(&mut state.view.files).retain(|number, file| {
+            let stays = !(commit.clears && file.standing == Standing::Committed);
+            if matches!(file.standing, Standing::Pending(segment) if commit.segments.contains(&segment)) {
+                file.standing = Standing::Committed;
+            }
+            if let Some((_, rows)) = commit.deletions.0.get(number) {
+                *Arc::make_mut(&mut file.deleted) |= rows;
+            }
+            stays
+        });
+    }
+
+    /// Ends a checkpoint: forgets the pending files up to that segment, which a truncation kept from being committed.
+    pub async fn settle(&self, through: SegmentNumber) -> Result<()> {
+        let is_kept =
+            |file: &IndexedFile| file.standing == Standing::Committed || file.standing > Standing::Pending(through);
+        Arc::make_mut(&mut self.shared.state().view.files).retain(|_, file| is_kept(file));
+        self.shared.has_grown.notify_one();
+        self.shared.save().await
+    }
+
+    /// The rows that a scan of the table returns.
+    pub fn committed_rows(&self) -> u64 {
+        let view = self.shared.view();
+        let committed = view.files.values().filter(|file| file.standing == Standing::Committed);
+        committed.map(|file| file.file.rows - file.deleted.len()).sum()
+    }
+}
+
+impl Shared {
+    fn register(&self, file: FileRef, standing: Standing, deleted: Arc<RoaringBitmap>) -> u32 {
+        let mut state = self.state();
+        state.next_file += 1;
+        let number = state.next_file;
+        Arc::make_mut(&mut state.view.files).insert(number, IndexedFile { file, standing, deleted });
+        number
+    }
+
+    async fn add_run(&self, file: u32, mut entries: Vec<Entry>) -> Result<()> {
+        let folder = self.folder.clone();
+        let write = move || {
+            entries.iter_mut().for_each(|entry| entry.file = file);
+            entries.sort_unstable_by_key(|entry| entry.hash);
+            Run::write(&folder, entries.into_iter())
+        };
+        let run = self.workers.run(write).await?;
+        self.state().view.runs.extend(run.map(Arc::new));
+        self.has_grown.notify_one();
+        Ok(())
+    }
+}

@@ -1,0 +1,64 @@
+//! What we need of a catalog. All safety rests on its compare-and-swap.
+
+mod sql;
+
+use std::collections::HashMap;
+
+use async_trait::async_trait;
+use frazil_connector_api::{Error, Result, TableName};
+use iceberg::spec::Schema;
+use iceberg::{TableRequirement, TableUpdate};
+
+pub(super) use self::sql::SqlCatalog;
+use super::Table;
+
+/// Changes to one table, in the terms of Iceberg's REST protocol.
+#[derive(Debug, Clone)]
+pub struct TableCommit {
+    /// The version that the changes were built on.
+    pub base: Table,
+    /// What must still hold.
+    pub requirements: Vec<TableRequirement>,
+    /// The changes.
+    pub updates: Vec<TableUpdate>,
+}
+
+impl TableCommit {
+    /// Requires that the branch is still where the base has it.
+    pub(crate) fn require_head(&mut self, branch: &str) {
+        let snapshot_id = self.base.head(branch);
+        self.requirements.push(TableRequirement::RefSnapshotIdMatch { r#ref: branch.into(), snapshot_id });
+    }
+}
+
+/// How a commit ended.
+#[derive(Debug)]
+#[must_use]
+pub enum CommitOutcome {
+    /// It is durable. Holds the new version of each table, in the order given.
+    Committed(Vec<Table>),
+    /// A requirement did not hold.
+    Conflict,
+    /// It may have landed, and may still land.
+    Unknown(Error),
+}
+
+/// Maps names to tables, and moves them from one version to the next.
+#[async_trait]
+pub trait Catalog: Send + Sync {
+    /// Every table, in name order.
+    async fn list(&self) -> Result<Vec<TableName>>;
+
+    /// The table's current version.
+    async fn load(&self, name: &TableName) -> Result<Option<Table>>;
+
+    /// Makes an unpartitioned table of format 2, numbering the schema's fields afresh. If the name is taken, returns
+    /// the table that has it.
+    async fn create(&self, name: &TableName, schema: Schema, properties: HashMap<String, String>) -> Result<Table>;
+
+    /// Whether [`Self::commit`] takes several tables at once.
+    fn commits_several_tables(&self) -> bool;
+
+    /// Applies the commits, in order. An error means that none of them has landed or will.
+    async fn commit(&self, commits: Vec<TableCommit>) -> Result<CommitOutcome>;
+}

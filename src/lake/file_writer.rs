@@ -1,0 +1,182 @@
+//! Writes one Parquet file: encoded on the worker threads, and uploaded a row group at a time.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, RecordBatch};
+use arrow_schema::DataType;
+use frazil_connector_api::{Context, Result};
+use iceberg::metadata_columns::{RESERVED_FIELD_ID_DELETE_FILE_PATH, RESERVED_FIELD_ID_DELETE_FILE_POS};
+use iceberg::spec::{
+    DataContentType, DataFile, DataFileBuilder, DataFileFormat, NestedField, PrimitiveType, Schema, SchemaRef, Type,
+};
+use object_store::buffered::BufWriter;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
+use parquet::basic::{Compression, LogicalType, ZstdLevel};
+use parquet::file::properties::WriterProperties;
+use parquet::schema::types::{ColumnPath, SchemaDescriptor, Type as ParquetType};
+use tokio::io::AsyncWriteExt;
+
+use super::statistics::Statistics;
+use super::storage::unwritable;
+use super::{Storage, Table};
+use crate::resources::Workers;
+
+/// Column bounds are cut to this length. Parquet rounds a cut upper bound up, so they remain true bounds.
+const MAX_BOUND_BYTES: usize = 64;
+
+/// The schema of a position delete file.
+pub(crate) fn position_delete_schema() -> Result<SchemaRef> {
+    let fields = [
+        NestedField::required(RESERVED_FIELD_ID_DELETE_FILE_PATH, "file_path", PrimitiveType::String.into()),
+        NestedField::required(RESERVED_FIELD_ID_DELETE_FILE_POS, "pos", PrimitiveType::Long.into()),
+    ];
+    Ok(Arc::new(Schema::builder().with_fields(fields.map(Arc::new)).build().or_bug()?))
+}
+
+pub(crate) struct FileWriter {
+    location: String,
+    content: DataContentType,
+    schema: SchemaRef,
+    spec_id: i32,
+    row_group_bytes: usize,
+    workers: Workers,
+    upload: BufWriter,
+    uploaded_bytes: u64,
+    /// Made from the first batch, and lent to a worker during each write.
+    encoder: Option<Encoder>,
+}
+
+struct Encoder {
+    parquet: ArrowWriter<Vec<u8>>,
+    statistics: Statistics,
+}
+
+impl FileWriter {
+    /// The writer holds one row group of about `row_group_bytes` in memory, and briefly a second copy of it.
+    pub fn new(
+        storage: &Storage,
+        workers: &Workers,
+        table: &Table,
+        content: DataContentType,
+        schema: SchemaRef,
+        row_group_bytes: usize,
+    ) -> Result<Self> {
+        let location =
+            table.new_location("data", if content == DataContentType::Data { ".parquet" } else { "-deletes.parquet" });
+        let (upload, spec_id) = (storage.upload(&location)?, table.metadata().default_partition_spec_id());
+        let workers = workers.clone();
+        Ok(Self {
+            location,
+            content,
+            schema,
+            spec_id,
+            row_group_bytes,
+            workers,
+            upload,
+            uploaded_bytes: 0,
+            encoder: None,
+        })
+    }
+
+    pub fn written_bytes(&self) -> u64 {
+        self.uploaded_bytes
+    }
+
+    /// The batch must have the Arrow form of the writer's schema, with its field ids.
+    pub async fn write(&mut self, batch: RecordBatch) -> Result<()> {
+        let mut encoder = match self.encoder.take() {
+            Some(encoder) => encoder,
+            None => self.new_encoder(&batch)?,
+        };
+        let row_group_bytes = self.row_group_bytes;
+        let encode = move || {
+            encoder.statistics.observe(&batch);
+            encoder.parquet.write(&batch).or_bug()?;
+            if encoder.parquet.in_progress_size() >= row_group_bytes {
+                encoder.parquet.flush().or_bug()?;
+            }
+            Ok(encoder)
+        };
+        let mut encoder = self.workers.run(encode).await?;
+        self.upload(std::mem::take(encoder.parquet.inner_mut())).await?;
+        self.encoder = Some(encoder);
+        Ok(())
+    }
+
+    /// Makes the file durable. `None` if nothing was written.
+    pub async fn finish(mut self) -> Result<Option<DataFile>> {
+        let Some(mut encoder) = self.encoder.take() else { return Ok(None) };
+        let close = move || {
+            let footer = encoder.parquet.finish().or_bug()?;
+            let mut file = DataFileBuilder::default();
+            encoder.statistics.describe(&footer, &mut file);
+            Ok((std::mem::take(encoder.parquet.inner_mut()), file))
+        };
+        let (tail, mut file) = self.workers.run(close).await?;
+        self.upload(tail).await?;
+        self.upload.shutdown().await.map_err(|error| unwritable(&self.location, error))?;
+        file.content(self.content).file_format(DataFileFormat::Parquet).partition_spec_id(self.spec_id);
+        file.file_path(self.location).file_size_in_bytes(self.uploaded_bytes).build().map(Some).or_bug()
+    }
+
+    async fn upload(&mut self, bytes: Vec<u8>) -> Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        self.uploaded_bytes += bytes.len() as u64;
+        self.upload.put(bytes.into()).await.map_err(|error| unwritable(&self.location, error))
+    }
+
+    fn new_encoder(&self, first: &RecordBatch) -> Result<Encoder> {
+        // Readers match a delete file to its data files by the bounds of whole paths.
+        let bound_bytes = (self.content == DataContentType::Data).then_some(MAX_BOUND_BYTES);
+        let mut properties = WriterProperties::builder()
+            .set_compression(Compression::ZSTD(ZstdLevel::try_new(1).or_bug()?))
+            .set_statistics_truncate_length(bound_bytes);
+        for (field, column) in first.schema_ref().fields().iter().zip(first.columns()) {
+            properties =
+                properties.set_column_dictionary_enabled(ColumnPath::new(vec![field.name().clone()]), repeats(column));
+        }
+        let options = ArrowWriterOptions::new()
+            .with_properties(properties.build())
+            .with_skip_arrow_metadata(true)
+            .with_parquet_schema(parquet_schema(&self.schema, first).or_bug()?);
+        let parquet = ArrowWriter::try_new_with_options(Vec::new(), first.schema(), options).or_bug()?;
+        Ok(Encoder { parquet, statistics: Statistics::new(self.schema.clone()) })
+    }
+}
+
+/// Arrow's own conversion, but with uuid columns marked as Iceberg's specification asks.
+fn parquet_schema(schema: &Schema, batch: &RecordBatch) -> parquet::errors::Result<SchemaDescriptor> {
+    let converted = ArrowSchemaConverter::new().convert(batch.schema_ref())?;
+    let columns =
+        converted.root_schema().get_fields().iter().zip(schema.as_struct().fields()).map(|(column, field)| {
+            if *field.field_type != Type::Primitive(PrimitiveType::Uuid) {
+                return Ok(column.clone());
+            }
+            let uuid = ParquetType::primitive_type_builder(column.name(), column.get_physical_type())
+                .with_repetition(column.get_basic_info().repetition())
+                .with_logical_type(Some(LogicalType::Uuid));
+            uuid.with_length(16).with_id(Some(field.id)).build().map(Arc::new)
+        });
+    let root = ParquetType::group_type_builder("table").with_fields(columns.collect::<Result<_, _>>()?).build()?;
+    Ok(SchemaDescriptor::new(Arc::new(root)))
+}
+
+/// Whether a sample of the column repeats itself enough for a dictionary to pay. Building one that is then given up
+/// costs more than all the rest of encoding.
+fn repeats(column: &dyn Array) -> bool {
+    const SAMPLE_ROWS: usize = 1024;
+    let data = column.to_data();
+    let value = |row: usize| match column.data_type() {
+        DataType::Utf8 => Some(column.as_string::<i32>().value(row).as_bytes()),
+        DataType::LargeBinary => Some(column.as_binary::<i64>().value(row)),
+        other => other.primitive_width().map(|width| &data.buffers()[0][(data.offset() + row) * width..][..width]),
+    };
+    let sample: Vec<_> =
+        (0..column.len()).filter(|&row| column.is_valid(row)).take(SAMPLE_ROWS).filter_map(value).collect();
+    sample.iter().collect::<HashSet<_>>().len() * 10 < sample.len() * 9
+}

@@ -1,0 +1,35 @@
+//! Chooses the connector for a source URL.
+
+use std::sync::Arc;
+
+use frazil_connector_api::{Error, Result, Source};
+use frazil_connector_file::FileSource;
+
+use crate::config::{Document, Secrets, redact};
+
+pub(super) fn source(document: &Document, secrets: &Secrets) -> Result<Arc<dyn Source>> {
+    let (section, selection) = (&document.source, document.selection()?);
+    let url = section.url.reveal(secrets)?;
+    let unknown = || {
+        Error::usage(format!("the source {:?} is of no kind that this build can follow", section.url))
+            .remedy("give a postgres://USER@HOST/DATABASE URL, or the path of a change file, folder or glob")
+    };
+    let path = match url.split_once("://").map(|(scheme, rest)| (scheme.to_ascii_lowercase(), rest)) {
+        #[cfg(feature = "postgres")]
+        Some((scheme, _)) if scheme == "postgres" || scheme == "postgresql" => {
+            use frazil_connector_postgres::{PostgresConfig, PostgresSource};
+            return Ok(Arc::new(PostgresSource::new(PostgresConfig::new(&url, selection, section.slot.clone())?)));
+        }
+        Some((scheme, path)) if scheme == "file" => path,
+        Some(_) => return Err(unknown()),
+        None => &url,
+    };
+    // A path is printed in errors, so one that holds a secret or looks like a mistyped URL must not get that far.
+    if section.url.has_secret() || (redact(path) != path && !std::path::Path::new(path).exists()) {
+        return Err(unknown());
+    }
+    if section.slot.is_some() {
+        return Err(Error::usage("source.slot is set, but the source is a file").remedy("remove that key"));
+    }
+    Ok(Arc::new(FileSource::new(path, selection)))
+}

@@ -1,0 +1,167 @@
+//! The running whole.
+//!
+//! A run is a series of attempts. Each recovers from the lake (`start`), routes events to the tables (`members`) and
+//! cuts checkpoints (`follow`). Whatever goes wrong, the attempt is thrown away whole and the next starts as it would
+//! after a crash, so there is one way to recover and it is always in use.
+
+mod cache;
+mod connect;
+mod follow;
+mod members;
+mod start;
+mod status;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use frazil_connector_api::{Error, ErrorKind, Result, Source, TableName, TableSchema};
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use self::cache::Cache;
+pub use self::status::{CopyProgress, Report, Status, TableReport};
+use crate::checkpoint::find_pipeline;
+use crate::config::{Document, Secrets};
+use crate::lake::Lake;
+use crate::resources::Workers;
+pub use crate::writer::Counts;
+
+/// Attempts in a row that may fail for a passing reason, other than waiting for the source, without a checkpoint.
+const MAX_FRUITLESS_ATTEMPTS: u32 = 10;
+/// How long a run that is meant to end waits for the source to come back. Any other waits for ever.
+const ONCE_PATIENCE: Duration = Duration::from_secs(300);
+
+/// One source, followed into one lake.
+pub struct Pipeline {
+    document: Document,
+    name: String,
+    source: Arc<dyn Source>,
+    lake: Lake,
+    status: Status,
+}
+
+/// How a run ends.
+#[derive(Debug, Clone, Default)]
+pub struct RunOptions {
+    once: bool,
+    stop: CancellationToken,
+}
+
+impl RunOptions {
+    /// Ends once everything that the source had at the start is committed.
+    #[must_use]
+    pub fn once(self, once: bool) -> Self {
+        Self { once, ..self }
+    }
+
+    /// Ends with a last checkpoint when `stop` is cancelled.
+    #[must_use]
+    pub fn until(self, stop: CancellationToken) -> Self {
+        Self { stop, ..self }
+    }
+}
+
+/// What one attempt leaves for the next.
+#[derive(Default)]
+struct Memo {
+    cache: Option<Cache>,
+    epoch: Option<u64>,
+    /// Another writer has committed, and must be told by a seal to yield.
+    is_contended: bool,
+    has_followed: bool,
+    can_copy: bool,
+    /// Tables that start afresh, with the schema to use if the source cannot say.
+    recopy: BTreeMap<TableName, Option<Arc<TableSchema>>>,
+    /// Set by an attempt that got somewhere.
+    has_advanced: bool,
+}
+
+impl Pipeline {
+    /// Checks that the source can be followed, and opens or makes the lake.
+    pub async fn open(document: Document, secrets: &Secrets) -> Result<Self> {
+        let source = connect::source(&document, secrets)?;
+        source.probe().await?;
+        let lake = Lake::create(&document.lake).await?;
+        Ok(Self::new(document, source, lake))
+    }
+
+    /// A pipeline over any source and lake. Those that the document names are not used.
+    pub fn new(document: Document, source: Arc<dyn Source>, lake: Lake) -> Self {
+        Self { name: document.name_or(&source.default_name()), document, source, lake, status: Status::default() }
+    }
+
+    /// Removes what the pipeline has made on its source, and names each thing removed. Its tables stay.
+    pub async fn release(document: &Document, secrets: &Secrets) -> Result<Vec<String>> {
+        let source = connect::source(document, secrets)?;
+        let name = document.name_or(&source.default_name());
+        let by_hand = "if the lake is gone, find its slot in pg_replication_slots and its publication in pg_publication \
+                       (both start with frazil_), and drop them by hand";
+        let lake =
+            Lake::open(&document.lake).await.map_err(|error| error.remedy(format!("check its path; {by_hand}")))?;
+        let (pipeline, _) = find_pipeline(&lake, &name).await?.ok_or_else(|| {
+            Error::stop(format!("the lake has no pipeline named {name}"))
+                .remedy("give the same source, lake and `--set name=…` that `frazil run` was given")
+        })?;
+        source.detach(&pipeline).await
+    }
+
+    /// Its name, which is part of the names of its own tables.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What it has done so far. The handle stays current while it runs.
+    pub fn status(&self) -> Status {
+        self.status.clone()
+    }
+
+    /// Copies what needs copying and follows the log. Dropping the future is as safe as a crash.
+    pub async fn run(&self, options: &RunOptions) -> Result<()> {
+        let mut memo = Memo::default();
+        let (mut waits, mut fruitless, mut last_advance) = (0, 0, Instant::now());
+        loop {
+            let workers = Workers::new();
+            let outcome = start::attempt(self, options, &mut memo, &workers).await;
+            workers.settle().await;
+            let Err(error) = outcome else { return Ok(()) };
+
+            if std::mem::take(&mut memo.has_advanced) {
+                (waits, fruitless, last_advance) = (0, 0, Instant::now());
+            }
+            let is_waiting = match error.kind() {
+                ErrorKind::Unavailable => true,
+                ErrorKind::Occupied if memo.has_followed => true,
+                ErrorKind::Retry => false,
+                ErrorKind::Contended => {
+                    memo.is_contended = true;
+                    false
+                }
+                ErrorKind::Recopy(table) if memo.can_copy => {
+                    memo.recopy.insert(table.clone(), None);
+                    false
+                }
+                _ => return Err(error),
+            };
+            if is_waiting && waits == 0 {
+                last_advance = Instant::now();
+            }
+            *(if is_waiting { &mut waits } else { &mut fruitless }) += 1;
+            if fruitless > MAX_FRUITLESS_ATTEMPTS
+                || (is_waiting && options.once && last_advance.elapsed() > ONCE_PATIENCE)
+            {
+                return Err(error);
+            }
+
+            let delay = Duration::from_millis(50 << (waits + fruitless).min(8)).min(Duration::from_secs(10));
+            if options.stop.is_cancelled() {
+                warn!("{error}; stopping without a last checkpoint, so the next run goes on from the one before");
+                return Ok(());
+            }
+            warn!("{error}; going on from the last checkpoint in {}", humantime::format_duration(delay));
+            if options.stop.run_until_cancelled(tokio::time::sleep(delay)).await.is_none() {
+                return Ok(());
+            }
+        }
+    }
+}

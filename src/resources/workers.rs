@@ -1,0 +1,50 @@
+//! Runs hashing, sorting and encoding off the async runtime, on as many threads as there are cores.
+
+use std::sync::Arc;
+
+use frazil_connector_api::{Context, Result};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::sync::Semaphore;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+/// Work that goes on in the background, and is cancelled when this is dropped.
+pub(crate) type Task<T> = BoxFuture<'static, Result<T>>;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Workers {
+    cores: usize,
+    free: Arc<Semaphore>,
+    started: TaskTracker,
+}
+
+impl Workers {
+    pub fn new() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { cores, free: Arc::new(Semaphore::new(cores)), started: TaskTracker::new() }
+    }
+
+    pub fn cores(&self) -> usize {
+        self.cores
+    }
+
+    pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+        let core = self.free.clone().acquire_owned().await.or_bug()?;
+        let running = self.started.spawn_blocking(move || {
+            let _core = core;
+            work()
+        });
+        running.await.or_bug()?
+    }
+
+    pub fn spawn<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Task<T> {
+        AbortOnDropHandle::new(self.started.spawn(work)).map(|joined| joined.or_bug()?).boxed()
+    }
+
+    /// Waits until everything that was started has ended or been cancelled.
+    pub async fn settle(&self) {
+        self.started.close();
+        self.started.wait().await;
+        self.started.reopen();
+    }
+}

@@ -1,0 +1,285 @@
+//! Turns one table's changes into data files, and later into the delete file that goes with them.
+//!
+//! Changes wait in memory as they came. A flush makes a *segment* of them in the background: it folds them by key,
+//! writes the surviving rows, and notes the keys whose earlier rows they replace. Segments of one table are written
+//! in parallel. Which rows those keys name is not asked until the commit, against the snapshot that it builds on,
+//! because any earlier answer can be made stale by a compaction.
+
+mod deletes;
+mod fold;
+mod segment;
+mod unchanged;
+
+use std::mem::take;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use frazil_connector_api::{ChangeBatch, Op, Result};
+use futures::FutureExt;
+use futures::future::Shared;
+use iceberg::spec::DataFile;
+use tokio::sync::Semaphore;
+
+pub(crate) use self::segment::DataFiles;
+use crate::index::{KeyIndex, Replaced, SegmentNumber};
+use crate::lake::{Storage, Table};
+use crate::mapping::Mapping;
+use crate::resources::{Budget, Reservation, Task, Workers};
+
+/// What folding needs for each row, beside the row itself.
+const FOLD_BYTES_PER_ROW: usize = 64;
+
+/// What all of a pipeline's writers share.
+#[derive(Clone)]
+pub(crate) struct WriteContext {
+    pub storage: Storage,
+    pub workers: Workers,
+    /// Bounds the segments being written, each of which has one file open.
+    open_files: Arc<Semaphore>,
+    bytes_per_file: usize,
+}
+
+impl WriteContext {
+    /// `copies` is how many files a copy writes at once.
+    pub fn new(storage: Storage, workers: Workers, budget: Budget, copies: usize) -> Self {
+        const AMPLE_BYTES_PER_FILE: usize = 40 << 20;
+        let files = (budget.files_bytes() / AMPLE_BYTES_PER_FILE).min(workers.cores() + 1).max(copies).max(2);
+        Self {
+            storage,
+            workers,
+            open_files: Arc::new(Semaphore::new(files)),
+            bytes_per_file: budget.files_bytes() / files,
+        }
+    }
+
+    fn row_group_bytes(&self) -> usize {
+        (self.bytes_per_file / 4).min(128 << 20)
+    }
+}
+
+/// A lake table that is being written, shared between its writer and the committer.
+pub(crate) struct Target {
+    pub index: KeyIndex,
+    /// The version that the next commit builds on.
+    table: Mutex<Table>,
+}
+
+impl Target {
+    pub fn new(table: Table, index: KeyIndex) -> Self {
+        Self { index, table: Mutex::new(table) }
+    }
+
+    pub fn table(&self) -> Table {
+        self.table.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn set_table(&self, table: Table) {
+        *self.table.lock().unwrap_or_else(PoisonError::into_inner) = table;
+    }
+}
+
+/// Durable files that are not yet part of the table.
+pub(crate) struct Segment {
+    number: SegmentNumber,
+    files: Vec<DataFile>,
+    replaced: Replaced,
+}
+
+impl Segment {
+    /// Rows that replace nothing.
+    pub fn of_new_rows(number: SegmentNumber, files: Vec<DataFile>) -> Self {
+        Self { number, files, replaced: Replaced::Held(Vec::new()) }
+    }
+}
+
+/// Ends when the segment is written, and every earlier one too.
+type SegmentJob = Shared<Task<Arc<Segment>>>;
+
+/// How many changes of each kind there were.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Rows that came by copy.
+    pub copied: u64,
+    /// Rows inserted.
+    pub inserts: u64,
+    /// Rows updated.
+    pub updates: u64,
+    /// Rows deleted.
+    pub deletes: u64,
+    /// Times that the table was emptied.
+    pub truncates: u64,
+}
+
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.copied += other.copied;
+        self.inserts += other.inserts;
+        self.updates += other.updates;
+        self.deletes += other.deletes;
+        self.truncates += other.truncates;
+    }
+}
+
+/// A table's part of one checkpoint.
+pub(crate) struct Changes {
+    pub mapping: Arc<Mapping>,
+    pub counts: Counts,
+    /// If set, nothing from before this segment stays in the table.
+    pub cleared_at: Option<SegmentNumber>,
+    /// No segment of this checkpoint is later, and none of the next is as early.
+    pub last_segment: SegmentNumber,
+    jobs: Vec<SegmentJob>,
+}
+
+pub(crate) struct TableWriter {
+    context: WriteContext,
+    target: Arc<Target>,
+    mapping: Arc<Mapping>,
+    buffer: Vec<ChangeBatch>,
+    reserved: Vec<Reservation>,
+    buffered_bytes: usize,
+    jobs: Vec<SegmentJob>,
+    /// The newest job, which may belong to the checkpoint being committed.
+    last_job: Option<SegmentJob>,
+    cleared_at: Option<SegmentNumber>,
+    counts: Counts,
+    is_changed: bool,
+}
+
+impl TableWriter {
+    pub fn new(context: WriteContext, target: Arc<Target>, mapping: Arc<Mapping>) -> Self {
+        Self {
+            context,
+            target,
+            mapping,
+            buffer: Vec::new(),
+            reserved: Vec::new(),
+            buffered_bytes: 0,
+            jobs: Vec::new(),
+            last_job: None,
+            cleared_at: None,
+            counts: Counts::default(),
+            is_changed: false,
+        }
+    }
+
+    pub fn target(&self) -> &Arc<Target> {
+        &self.target
+    }
+
+    pub fn mapping(&self) -> &Arc<Mapping> {
+        &self.mapping
+    }
+
+    pub fn buffered_bytes(&self) -> usize {
+        self.buffered_bytes
+    }
+
+    /// The memory to reserve for a batch until it has been written.
+    pub fn cost(batch: &ChangeBatch) -> usize {
+        batch.size_bytes() + batch.ops.len() * FOLD_BYTES_PER_ROW
+    }
+
+    pub fn push(&mut self, batch: ChangeBatch, reservation: Reservation) {
+        let count = |wanted: Op| batch.ops.iter().filter(|&&op| op == wanted).count() as u64;
+        self.counts += Counts {
+            inserts: count(Op::Insert),
+            updates: count(Op::Update),
+            deletes: count(Op::Delete),
+            ..Counts::default()
+        };
+        self.buffered_bytes += reservation.num_permits();
+        self.buffer.push(batch);
+        self.reserved.push(reservation);
+        self.is_changed = true;
+    }
+
+    pub fn truncate(&mut self) {
+        self.clear();
+        self.counts.truncates += 1;
+    }
+
+    /// Makes the next checkpoint replace all of the table's rows with what is written from here on.
+    pub fn clear(&mut self) {
+        (self.buffer, self.reserved, self.buffered_bytes) = (Vec::new(), Vec::new(), 0);
+        self.cleared_at = Some(self.target.index.begin_segment());
+        self.is_changed = true;
+    }
+
+    pub fn add_copy(&mut self, copy: Segment) {
+        self.counts.copied += copy.files.iter().map(DataFile::record_count).sum::<u64>();
+        self.jobs.push(futures::future::ok(Arc::new(copy)).boxed().shared());
+        self.is_changed = true;
+    }
+
+    /// Later batches follow `mapping`, which must be an evolution of the present one.
+    pub fn evolve(&mut self, mapping: Arc<Mapping>) {
+        self.flush();
+        self.target.index.extend_fields(mapping.identity_fields());
+        self.mapping = mapping;
+        self.is_changed = true;
+    }
+
+    /// Starts to write what is buffered. Its memory is given back when that is done.
+    pub fn flush(&mut self) {
+        if self.buffer.is_empty() {
+            return;
+        }
+        self.buffered_bytes = 0;
+        let (batches, reserved, previous) = (take(&mut self.buffer), take(&mut self.reserved), self.last_job.take());
+        let files = DataFiles::new(&self.context, &self.target, &self.mapping, self.target.index.begin_segment());
+        let write = async move {
+            let earlier = async || match previous.clone() {
+                Some(previous) => previous.await.map(drop),
+                None => Ok(()),
+            };
+            let segment = segment::write(files, batches, earlier()).await?;
+            drop(reserved);
+            earlier().await.map(|()| Arc::new(segment))
+        };
+        let job = self.context.workers.spawn(write).shared();
+        self.jobs.push(job.clone());
+        self.last_job = Some(job);
+    }
+
+    /// Gives the table a snapshot at the next checkpoint even if no row changes.
+    pub fn touch(&mut self) {
+        self.is_changed = true;
+    }
+
+    /// Since the last cut.
+    pub fn counts(&self) -> Counts {
+        self.counts
+    }
+
+    pub fn is_changed(&self) -> bool {
+        self.is_changed
+    }
+
+    /// Ends the checkpoint. The writer goes on with the next one at once.
+    pub fn cut(&mut self) -> Option<Changes> {
+        self.last_job.take_if(|job| matches!(job.peek(), Some(Ok(_))));
+        self.flush();
+        take(&mut self.is_changed).then(|| Changes {
+            mapping: self.mapping.clone(),
+            counts: take(&mut self.counts),
+            cleared_at: self.cleared_at.take(),
+            last_segment: self.target.index.begin_segment(),
+            jobs: take(&mut self.jobs),
+        })
+    }
+}
+
+impl Changes {
+    /// Waits for the segments, and returns those that no truncation has made void.
+    async fn segments(&self) -> Result<Vec<Arc<Segment>>> {
+        let mut segments = futures::future::try_join_all(self.jobs.clone()).await?;
+        segments.retain(|segment| Some(segment.number) > self.cleared_at);
+        Ok(segments)
+    }
+
+    /// Waits until they are durable.
+    pub async fn data_files(&self) -> Result<Vec<DataFile>> {
+        Ok(self.segments().await?.iter().flat_map(|segment| segment.files.clone()).collect())
+    }
+}
