@@ -1,0 +1,14 @@
+//! The integration tests, in one binary so that it is linked once.
+//!
+//! A test's path says what it needs: `postgres::` a server, `engines::` DuckDB and PyIceberg, and `large::` minutes and
+//! a release build. Those are ignored by a plain `cargo test`; `tests/run` installs their tools and runs them.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod commands;
+mod engines;
+mod files;
+mod model;
+#[cfg(feature = "postgres")]
+mod postgres;
+mod support;

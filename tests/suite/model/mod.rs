@@ -1,0 +1,147 @@
+//! The real pipeline over a made-up database, with random changes, flushes, cuts, faults and restarts. Every snapshot
+//! must equal a plain map at the position that it claims. `FRAZIL_TEST_SEEDS=0..500` runs other seeds.
+
+mod catalog;
+mod database;
+mod source;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use frazil::config::{Document, Draft};
+use frazil::connector::TableName;
+use frazil::lake::Lake;
+use frazil::pipeline::{Pipeline, RunOptions};
+use frazil::reader::Scan;
+use futures::TryStreamExt;
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use tokio_util::sync::CancellationToken;
+
+use self::catalog::FaultyCatalog;
+use self::database::{Database, Row, TABLES};
+use self::source::ModelSource;
+use crate::support::{Scratch, files_under};
+
+#[test]
+fn every_snapshot_equals_the_model_with_a_catalog_that_commits_tables_together() {
+    seeds().for_each(|seed| run_history(seed, true));
+}
+
+#[test]
+fn every_snapshot_equals_the_model_with_a_catalog_that_commits_one_table_at_a_time() {
+    seeds().for_each(|seed| run_history(seed, false));
+}
+
+fn seeds() -> std::ops::Range<u64> {
+    let range = std::env::var("FRAZIL_TEST_SEEDS").unwrap_or("0..6".into());
+    let (start, end) = range.split_once("..").unwrap();
+    start.parse().unwrap()..end.parse().unwrap()
+}
+
+fn run_history(seed: u64, is_atomic: bool) {
+    eprintln!("seed {seed}");
+    let mut random = StdRng::seed_from_u64(seed * 2 + u64::from(is_atomic));
+    let scratch = Scratch::new();
+    let database = Arc::new(Mutex::new(Database::default()));
+    let mut draft = Draft::default();
+    draft.set("source.url", "model".into()).unwrap();
+    draft.set("lake.path", scratch.path("lake").to_str().unwrap().into()).unwrap();
+    let mut document = draft.finish().unwrap();
+
+    for round in (0..10).rev() {
+        for _ in 0..random.random_range(0..25) {
+            database.lock().unwrap().transact(&mut random);
+        }
+        // Far below what a document may ask for, so that a few rows make a flush.
+        document.memory = [6_000, 40_000, 64 << 20][random.random_range(0..3)];
+        document.checkpoint.interval = Duration::from_millis([1, 20, 60_000][random.random_range(0..3)]);
+        damage_cache(&scratch, &mut random);
+        let fault_rate = if round == 0 { 0.0 } else { 0.3 };
+        // Each run has a runtime of its own, so that a crash also ends its background work.
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        runtime.block_on(run_process(&document, &database, is_atomic, fault_rate, random.random()));
+    }
+    tokio::runtime::Runtime::new().unwrap().block_on(check_lake(&document, &database));
+}
+
+fn damage_cache(scratch: &Scratch, random: &mut StdRng) {
+    let damage = random.random_range(0..6);
+    for path in files_under(&scratch.path("lake/.cache")) {
+        let mut bytes = std::fs::read(&path).unwrap();
+        match damage {
+            0 => std::fs::remove_file(path).unwrap(),
+            1 if !bytes.is_empty() && random.random_bool(0.3) => {
+                let at = random.random_range(0..bytes.len());
+                bytes[at] ^= 1;
+                std::fs::write(path, bytes).unwrap();
+            }
+            _ => {}
+        }
+    }
+}
+
+async fn run_process(
+    document: &Document,
+    database: &Arc<Mutex<Database>>,
+    is_atomic: bool,
+    fault_rate: f64,
+    seed: u64,
+) {
+    let crash = CancellationToken::new();
+    let lake = Lake::create(&document.lake).await.unwrap();
+    let lake =
+        lake.wrap_catalog(|inner| Arc::new(FaultyCatalog::new(inner, is_atomic, fault_rate, seed, crash.clone())));
+    let source = ModelSource::new(database.clone(), fault_rate / 20.0, seed);
+    let pipeline = Pipeline::new(document.clone(), Arc::new(source), lake);
+    crash.run_until_cancelled(pipeline.run(&RunOptions::default().once(true))).await.transpose().unwrap();
+    // Nothing is ever copied twice: a second copy would hide a fault by mending it.
+    assert!(!database.lock().unwrap().was_copied_after_acknowledging);
+}
+
+async fn check_lake(document: &Document, database: &Mutex<Database>) {
+    let lake = Lake::open(&document.lake).await.unwrap();
+    let states = database.lock().unwrap().states.clone();
+    let position =
+        |json: &str| serde_json::from_str::<serde_json::Value>(json).unwrap()["source"].as_u64().unwrap() as usize;
+
+    let mut contents = BTreeMap::new();
+    for (index, name) in TABLES.into_iter().enumerate() {
+        let table = lake.catalog().load(&TableName::new("model", name)).await.unwrap().unwrap();
+        for snapshot in table.metadata().snapshots() {
+            let rows = read(Scan::new(lake.storage(), &table).snapshot(snapshot.snapshot_id()).unwrap()).await;
+            let at = position(&snapshot.summary().additional_properties["frazil.position"]);
+            assert_eq!(rows, states[at][index], "{name} at position {at}");
+            contents.insert(snapshot.snapshot_id(), (index, rows));
+        }
+        assert_eq!(read(Scan::new(lake.storage(), &table)).await, states.last().unwrap()[index], "{name} at the end");
+    }
+
+    let seals = lake.find("frazil.model_checkpoints").await.unwrap();
+    let scan =
+        Scan::new(lake.storage(), &seals).columns(["checkpoint", "floor", "snapshot_id"].map(String::from).to_vec());
+    let mut members = BTreeMap::<_, usize>::new();
+    for batch in scan.stream().await.unwrap().try_collect::<Vec<_>>().await.unwrap() {
+        for row in 0..batch.num_rows() {
+            let floor = position(batch.column(1).as_string::<i32>().value(row));
+            let (table, rows) = &contents[&batch.column(2).as_primitive::<Int64Type>().value(row)];
+            assert_eq!(*rows, states[floor][*table], "a seal at {floor} lists another cut of {}", TABLES[*table]);
+            *members.entry(batch.column(0).as_primitive::<Int64Type>().value(row)).or_default() += 1;
+        }
+    }
+    assert!(!members.is_empty() && members.values().all(|&count| count == TABLES.len()), "{members:?}");
+}
+
+async fn read(scan: Scan) -> Vec<Row> {
+    let mut rows = Vec::new();
+    for batch in scan.stream().await.unwrap().try_collect::<Vec<_>>().await.unwrap() {
+        let text = |column: usize| batch.column(column).as_string::<i32>().iter().map(|text| text.map(String::from));
+        let ids = batch.column(0).as_primitive::<Int64Type>().values().iter();
+        rows.extend(ids.zip(text(1).zip(text(2))).map(|(id, (a, b))| Row { id: *id, cells: [a, b] }));
+    }
+    rows.sort();
+    rows
+}

@@ -1,0 +1,243 @@
+//! Runs the real binary in a scratch folder.
+
+#[cfg(feature = "postgres")]
+pub mod server;
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+/// Only a broken test waits this long.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+#[track_caller]
+pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !is_so() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+pub fn tool(variable: &str) -> PathBuf {
+    let path = std::env::var_os(variable).filter(|path| !path.is_empty());
+    path.unwrap_or_else(|| panic!("{variable} is not set: run this test with tests/run")).into()
+}
+
+/// A Debezium message for a table of schema `public`, as a line.
+pub fn message(table: &str, op: &str, before: Value, after: Value) -> String {
+    format!("{}\n", json!({"before": before, "after": after, "op": op, "source": {"schema": "public", "table": table}}))
+}
+
+pub fn insert(table: &str, row: Value) -> String {
+    message(table, "c", Value::Null, row)
+}
+
+pub fn update(table: &str, row: Value) -> String {
+    message(table, "u", Value::Null, row)
+}
+
+pub fn delete(table: &str, row: Value) -> String {
+    message(table, "d", row, Value::Null)
+}
+
+/// A working directory, whose lake is `./lake`.
+pub struct Scratch(tempfile::TempDir);
+
+impl Scratch {
+    pub fn new() -> Self {
+        Self(
+            tempfile::Builder::new().prefix("frazil-").permissions(PermissionsExt::from_mode(0o755)).tempdir().unwrap(),
+        )
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn append(&self, name: &str, text: &str) {
+        File::options().append(true).create(true).open(self.path(name)).unwrap().write_all(text.as_bytes()).unwrap();
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_frazil"));
+        command.args(arguments).current_dir(self.0.path()).env_remove("PGPASSWORD").env_remove("FRAZIL_LOG");
+        command
+    }
+
+    pub fn spawn(&self, mut command: Command) -> Running {
+        let logs = tempfile::tempdir().unwrap();
+        let file = |name| File::create(logs.path().join(name)).unwrap();
+        let child = command.stdin(Stdio::null()).stdout(file("out")).stderr(file("err")).spawn().unwrap();
+        Running { child, logs }
+    }
+
+    pub fn start(&self, arguments: &[&str]) -> Running {
+        self.spawn(self.command(arguments))
+    }
+
+    #[track_caller]
+    pub fn frazil(&self, arguments: &[&str]) -> Ended {
+        self.start(arguments).wait()
+    }
+
+    /// `frazil run SOURCE lake --once …`
+    #[track_caller]
+    pub fn once(&self, source: &str, more: &[&str]) -> Ended {
+        self.frazil(&[&["run", source, "lake", "--once"], more].concat())
+    }
+
+    /// `frazil run SOURCE lake …` with a short interval, once it follows the log.
+    #[track_caller]
+    pub fn follow(&self, source: &str, more: &[&str]) -> Running {
+        let mut running = self.start(&[&["run", source, "lake", "--set", "checkpoint.interval=100ms"], more].concat());
+        running.wait_for("following the log");
+        running
+    }
+
+    /// The table's rows by our own scan, in the order of their first column.
+    #[track_caller]
+    pub fn rows(&self, table: &str) -> Value {
+        let lines = self.frazil(&["scan", "lake", table, "--format", "jsonl"]).ok().stdout;
+        let mut rows: Vec<Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        rows.sort_by_cached_key(|row| (row.as_object().unwrap().values().next().unwrap().as_i64(), row.to_string()));
+        rows.into()
+    }
+
+    /// What `frazil tables --json` says of the table, or null if there is none.
+    pub fn table(&self, table: &str) -> Value {
+        serde_json::from_str(&self.frazil(&["tables", "lake", table, "--json"]).stdout).unwrap_or_default()
+    }
+
+    /// Every file of the lake but its cache, with its contents.
+    pub fn lake_files(&self) -> Vec<(PathBuf, Vec<u8>)> {
+        let files =
+            files_under(&self.path("lake")).into_iter().filter(|path| !path.starts_with(self.path("lake/.cache")));
+        files.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
+    }
+
+    /// Runs a command of tests/tools/engines.py on the lake.
+    #[track_caller]
+    pub fn engines(&self, command: &str, arguments: &[&str]) -> Value {
+        let mut python = Command::new(tool("FRAZIL_TEST_PYTHON"));
+        python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/tools/engines.py"));
+        python.arg(command).arg(self.path("lake")).args(arguments);
+        serde_json::from_str(&self.spawn(python).wait().ok().stdout).unwrap()
+    }
+}
+
+pub fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
+    let mut files: Vec<_> =
+        entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect();
+    files.sort();
+    files
+}
+
+/// A process that is killed with SIGKILL when this is dropped.
+pub struct Running {
+    child: Child,
+    logs: tempfile::TempDir,
+}
+
+impl Running {
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn stderr(&self) -> String {
+        fs::read_to_string(self.logs.path().join("err")).unwrap()
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    /// Fails at once if the process ends first.
+    #[track_caller]
+    pub fn wait_until(&mut self, what: &str, mut is_so: impl FnMut(&Self) -> bool) {
+        wait_until(what, || {
+            let has_ended = self.has_ended();
+            is_so(self) || (has_ended && panic!("it ended before {what}"))
+        });
+    }
+
+    #[track_caller]
+    pub fn wait_for(&mut self, text: &str) {
+        self.wait_until(&format!("it logged {text:?}"), |running| running.stderr().contains(text));
+    }
+
+    pub fn signal(&self, name: &str) {
+        assert!(Command::new("sh").args(["-c", &format!("kill -s {name} {}", self.id())]).status().unwrap().success());
+    }
+
+    #[track_caller]
+    pub fn terminate(self) -> Ended {
+        self.signal("TERM");
+        self.wait()
+    }
+
+    #[track_caller]
+    pub fn wait(mut self) -> Ended {
+        wait_until("the process ended", || self.has_ended());
+        let stdout = String::from_utf8_lossy(&fs::read(self.logs.path().join("out")).unwrap()).into_owned();
+        let ended = Ended { code: self.child.wait().unwrap().code(), stdout, stderr: self.stderr() };
+        assert!(!ended.stderr.contains("panicked"), "{ended:#?}");
+        ended
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("--- process {} logged:\n{}", self.id(), self.stderr());
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Ended {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ended {
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        assert_eq!(self.code, Some(0), "{}", self.stderr);
+        self
+    }
+
+    /// It gave exactly one error, with that in its cause and that in its remedy.
+    #[track_caller]
+    pub fn fails(self, code: i32, cause: &str, remedy: &str) -> Self {
+        let lines = |start: &str| self.stderr.lines().filter(|line| line.starts_with(start)).collect::<Vec<_>>();
+        let is_right = matches!((&lines("error: ")[..], &lines("  fix: ")[..]), ([a], [b]) if a.contains(cause) && b.contains(remedy));
+        assert!(
+            is_right && self.code == Some(code),
+            "expected {cause:?} and {remedy:?}, but got {:?}:\n{}",
+            self.code,
+            self.stderr
+        );
+        self
+    }
+
+    #[track_caller]
+    pub fn logged(self, text: &str) -> Self {
+        assert!(self.stderr.contains(text), "expected {text:?} in:\n{}", self.stderr);
+        self
+    }
+}

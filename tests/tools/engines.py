@@ -1,0 +1,97 @@
+"""Other engines' view of a lake, for the tests. Usage: engines.py COMMAND LAKE [ARGUMENT...]"""
+
+import importlib.util
+import json
+import sys
+from pathlib import Path
+
+import duckdb
+from pyiceberg.catalog.sql import SqlCatalog
+
+
+def connect():
+    database = duckdb.connect(config={"autoinstall_known_extensions": False})
+    for name in ("avro", "iceberg", "postgres_scanner"):
+        package = Path(importlib.util.find_spec(f"duckdb_extension_{name}").origin).parent
+        database.load_extension(str(next(package.rglob(f"{name}.duckdb_extension"))))
+    database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+    return database
+
+
+def scan(table, snapshot_id=None):
+    at = "" if snapshot_id is None else f", snapshot_from_id = {snapshot_id}"
+    return "iceberg_scan('{}'{})".format(table.metadata_location.replace("'", "''"), at)
+
+
+def compare(catalog, url, *names):
+    """For each table: its rows in the source, and the rows by which each engine's reading differs from them."""
+    database = connect()
+    database.execute(f"ATTACH '{url}' AS source (TYPE postgres, READ_ONLY)")
+    results = {}
+    for name in names:
+        table = catalog.load_table(name)
+        database.register("pyiceberg", table.scan().to_arrow())
+        database.execute(f"CREATE OR REPLACE TABLE truth AS FROM source.{name}")
+        results[name] = {"rows": database.sql("SELECT count(*) FROM truth").fetchone()[0]}
+        for engine, rows in (("duckdb", scan(table)), ("pyiceberg", "pyiceberg")):
+            differences = f"(FROM truth EXCEPT ALL FROM {rows}) UNION ALL (FROM {rows} EXCEPT ALL FROM truth)"
+            results[name][engine] = database.sql(f"SELECT count(*) FROM ({differences})").fetchone()[0]
+    return results
+
+
+def sums(catalog, pipeline, *columns):
+    """For each checkpoint, the sum of each TABLE:COLUMN in the snapshot that the seal lists."""
+    database = connect()
+    seals = scan(catalog.load_table(f"frazil.{pipeline}_checkpoints"))
+    listed = database.sql(f"SELECT checkpoint, table_name, snapshot_id FROM {seals} ORDER BY 1").fetchall()
+    wanted = dict(column.split(":") for column in columns)
+    tables = {name: catalog.load_table(f"public.{name}") for name in wanted}
+    results = {}
+    for checkpoint, name, snapshot_id in listed:
+        total = f"SELECT coalesce(sum({wanted[name]}), 0)::BIGINT FROM {scan(tables[name], snapshot_id)}"
+        results.setdefault(checkpoint, []).append(database.sql(total).fetchone()[0])
+    return results
+
+
+def ids(catalog, name, *filters):
+    """For each filter, the ids that each engine finds with it."""
+    database, table = connect(), catalog.load_table(name)
+    return [
+        {
+            "duckdb": sorted(row[0] for row in database.sql(f"SELECT id FROM {scan(table)} WHERE {where}").fetchall()),
+            "pyiceberg": sorted(table.scan(row_filter=where).to_arrow()["id"].to_pylist()),
+        }
+        for where in filters
+    ]
+
+
+def rewrite(catalog, name):
+    """Replaces every file of the table with the same rows in another order, and expires the older snapshots."""
+    table = catalog.load_table(name)
+    table.overwrite(table.scan().to_arrow().sort_by([("id", "descending")]))
+    older = [s.snapshot_id for s in table.snapshots() if s.snapshot_id != table.current_snapshot().snapshot_id]
+    table.maintenance.expire_snapshots().by_ids(older).commit()
+
+
+def roll_back(catalog, name):
+    table = catalog.load_table(name)
+    table.manage_snapshots().rollback_to_snapshot(table.current_snapshot().parent_snapshot_id).commit()
+
+
+def create(catalog, name):
+    import pyarrow
+
+    catalog.create_namespace_if_not_exists(name.split(".")[0])
+    rows = pyarrow.table({"id": [7]})
+    catalog.create_table(name, rows.schema).append(rows)
+
+
+def drop(catalog, name):
+    catalog.drop_table(name)
+
+
+if __name__ == "__main__":
+    command, lake, *arguments = sys.argv[1:]
+    opened = SqlCatalog("frazil", uri=f"sqlite:///{lake}/catalog.db", warehouse=f"file://{lake}")
+    commands = {f.__name__: f for f in (compare, sums, ids, rewrite, roll_back, create, drop)}
+    print(json.dumps(commands[command](opened, *arguments)))

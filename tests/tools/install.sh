@@ -1,0 +1,56 @@
+# Installs the servers and outside readers into a cache folder. Source it from bash.
+# Each function prints the path of what it installed or found, and fails if it can do neither.
+
+tools_source=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+if [ "$(id -u)" = 0 ]; then
+  # Postgres refuses to run as root, and the user that it runs as instead cannot enter root's home.
+  tools=${FRAZIL_TOOLS:-/var/cache/frazil-tools}
+else
+  tools=${FRAZIL_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/frazil/tools}
+fi
+
+# conda_postgres RELEASE: the folder of that release's programs, from conda-forge.
+conda_postgres() {
+  local prefix=$tools/postgres-$1 conda
+  if [ ! -e "$prefix/installed" ]; then
+    conda=$(command -v micromamba || command -v mamba || command -v conda) || return 1
+    echo "Installing PostgreSQL $1 into $prefix" >&2
+    rm -rf "$prefix"
+    (umask 022 && mkdir -p "$tools" &&
+      "$conda" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "postgresql=$1" >&2 &&
+      touch "$prefix/installed") || return 1
+  fi
+  echo "$prefix/bin"
+}
+
+# The folder of a PostgreSQL that the system has, or that its package manager can install.
+system_postgres() {
+  local initdb
+  for _ in first again; do
+    for initdb in $(command -v initdb) $(printf '%s\n' /usr/lib/postgresql/*/bin/initdb /usr/pgsql-*/bin/initdb | sort -rV); do
+      if [ -x "$initdb" ] && [ -x "${initdb%/*}/pgbench" ]; then
+        echo "${initdb%/*}"
+        return
+      fi
+    done
+    [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null || return 1
+    (apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes postgresql) >&2 || return 1
+  done
+  return 1
+}
+
+newest_postgres() {
+  conda_postgres 18 || system_postgres
+}
+
+# A Python with DuckDB, PyIceberg, ruff and mypy.
+readers_python() {
+  local venv=$tools/python requirements=$tools_source/requirements.txt
+  if ! cmp -s "$requirements" "$venv/installed" || ! "$venv/bin/python" -c '' 2>/dev/null; then
+    echo "Installing DuckDB and PyIceberg into $venv" >&2
+    rm -rf "$venv"
+    (mkdir -p "$tools" && python3 -m venv "$venv" && "$venv/bin/pip" install --quiet --requirement "$requirements" &&
+      cp "$requirements" "$venv/installed") >&2 || return 1
+  fi
+  echo "$venv/bin/python"
+}
