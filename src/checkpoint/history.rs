@@ -1,7 +1,7 @@
 //! What other engines have done to a table since our last commit.
 
 use frazil_connector_api::{Error, Result};
-use iceberg::spec::Operation;
+use iceberg::spec::{MAIN_BRANCH, Operation};
 
 use crate::lake::Table;
 use crate::lake::records::{Progress, Record};
@@ -10,18 +10,15 @@ use crate::lake::records::{Progress, Record};
 pub(super) fn check(table: &Table) -> Result<()> {
     let Some(progress) = Progress::read(table)? else { return Ok(()) };
     let metadata = table.metadata();
-    let (mut next, mut has_foreign_rows, mut is_head) = (metadata.current_snapshot_id(), false, true);
-    let descends = loop {
-        match next.filter(|&id| id != progress.snapshot_id).map(|id| metadata.snapshot_by_id(id)) {
-            None => break next.is_some(),
-            Some(Some(snapshot)) if snapshot.sequence_number() < progress.sequence_number => break false,
-            Some(Some(snapshot)) => {
-                has_foreign_rows |= snapshot.summary().operation != Operation::Replace;
-                (next, is_head) = (snapshot.parent_snapshot_id(), false);
-            }
-            // The rest has expired, and all that is left is newer than ours.
-            Some(None) => break !is_head,
+    let history = table.lineage(MAIN_BRANCH).into_iter().filter_map(|id| metadata.snapshot_by_id(id));
+    let (newer, rest): (Vec<_>, Vec<_>) = history.partition(|s| s.sequence_number() > progress.sequence_number);
+    let descends = match (rest.first(), newer.last()) {
+        (Some(snapshot), _) => snapshot.snapshot_id() == progress.snapshot_id,
+        // All that is left is newer than ours. Expiry leaves a parent's id dangling, or in PyIceberg removes it.
+        (None, Some(oldest)) => {
+            oldest.parent_snapshot_id().is_some() || metadata.snapshot_by_id(progress.snapshot_id).is_none()
         }
+        (None, None) => false,
     };
     if !descends {
         return Err(Error::gap(format!(
@@ -30,7 +27,7 @@ pub(super) fn check(table: &Table) -> Result<()> {
             progress.checkpoint
         )));
     }
-    if has_foreign_rows {
+    if newer.iter().any(|snapshot| snapshot.summary().operation != Operation::Replace) {
         tracing::warn!("another engine has written rows to {}, so it may differ from its source", table.name());
     }
     Ok(())

@@ -103,7 +103,7 @@ impl Draft {
 
     fn locate(&self, path: &str, error: Error) -> Error {
         let path: &str = path.trim_matches('.');
-        let error = if path.is_empty() { error } else { error.within(path.escape_debug()) };
+        let error = if path.is_empty() { error } else { error.within(redact(path).escape_debug()) };
         let is_overridden = self
             .overridden
             .iter()

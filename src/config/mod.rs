@@ -200,6 +200,9 @@ impl Document {
             if folder.is_some_and(|folder| folder.as_os_str().is_empty()) {
                 return wrong(path, "it is empty", "give a folder");
             }
+            if folder.is_some_and(|folder| folder.to_string_lossy().contains("://")) {
+                return wrong(path, "it is a URL", "give a folder on this machine; the source comes before the lake");
+            }
             if folder.is_some_and(|folder| folder.to_string_lossy().contains(secret::OPENING)) {
                 return wrong(path, "a secret here would be written to the lake", "use secrets in source.url only");
             }

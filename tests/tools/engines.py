@@ -6,7 +6,9 @@ import sys
 from pathlib import Path
 
 import duckdb
+import pyarrow
 from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.types import StringType
 
 
 def connect():
@@ -31,7 +33,12 @@ def compare(catalog, url, *names):
     for name in names:
         table = catalog.load_table(name)
         database.register("pyiceberg", table.scan().to_arrow())
-        database.execute(f"CREATE OR REPLACE TABLE truth AS FROM source.{name}")
+        # DuckDB would trim the padding of char(n), so Postgres turns each string into text first.
+        strings = {field.name for field in table.schema().fields if field.field_type == StringType()}
+        text = "CASE WHEN num_nulls({0}) = 0 THEN format(''%s'', {0}) END AS {0}"
+        columns = ", ".join(text.format(c) if c in strings else c for c in table.schema().column_names)
+        source = f"postgres_query('source', 'SELECT {columns} FROM {name}')"
+        database.execute(f"CREATE OR REPLACE TABLE truth AS FROM {source}")
         results[name] = {"rows": database.sql("SELECT count(*) FROM truth").fetchone()[0]}
         for engine, rows in (("duckdb", scan(table)), ("pyiceberg", "pyiceberg")):
             differences = f"(FROM truth EXCEPT ALL FROM {rows}) UNION ALL (FROM {rows} EXCEPT ALL FROM truth)"
@@ -79,8 +86,6 @@ def roll_back(catalog, name):
 
 
 def create(catalog, name):
-    import pyarrow
-
     catalog.create_namespace_if_not_exists(name.split(".")[0])
     rows = pyarrow.table({"id": [7]})
     catalog.create_table(name, rows.schema).append(rows)
