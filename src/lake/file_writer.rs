@@ -54,6 +54,15 @@ struct Encoder {
     statistics: Statistics,
 }
 
+impl Encoder {
+    /// For the open row group, in one step. Growing by doubling leaves the allocator holding each smaller size.
+    fn make_room(&mut self) {
+        const FOOTER_BYTES: usize = 64 << 10;
+        let bytes = self.parquet.in_progress_size() + FOOTER_BYTES;
+        self.parquet.inner_mut().reserve_exact(bytes);
+    }
+}
+
 impl FileWriter {
     /// The writer holds one row group of about `row_group_bytes` in memory, and briefly a second copy of it.
     pub fn new(
@@ -96,6 +105,7 @@ impl FileWriter {
             encoder.statistics.observe(&batch);
             encoder.parquet.write(&batch).or_bug()?;
             if encoder.parquet.in_progress_size() >= row_group_bytes {
+                encoder.make_room();
                 encoder.parquet.flush().or_bug()?;
             }
             Ok(encoder)
@@ -110,6 +120,7 @@ impl FileWriter {
     pub async fn finish(mut self) -> Result<Option<DataFile>> {
         let Some(mut encoder) = self.encoder.take() else { return Ok(None) };
         let close = move || {
+            encoder.make_room();
             let footer = encoder.parquet.finish().or_bug()?;
             let mut file = DataFileBuilder::default();
             encoder.statistics.describe(&footer, &mut file);

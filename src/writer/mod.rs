@@ -52,7 +52,7 @@ impl WriteContext {
     }
 
     fn row_group_bytes(&self) -> usize {
-        (self.bytes_per_file / 4).min(128 << 20)
+        (self.bytes_per_file / 5).min(128 << 20)
     }
 }
 

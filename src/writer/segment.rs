@@ -13,6 +13,8 @@ use crate::lake::FileWriter;
 use crate::mapping::Mapping;
 
 const MAX_FILE_BYTES: u64 = 512 << 20;
+const MAX_FILE_ROWS: usize = 16 << 20;
+const SMALL_FILE_ROWS: usize = 32_768;
 
 /// The data files of one segment. A file is closed when it is large, or when its index entries are many.
 pub(crate) struct DataFiles {
@@ -51,8 +53,13 @@ impl DataFiles {
             }
         };
         let (mapping, hasher) = (self.mapping.clone(), self.hasher.clone());
+        let max_entries = (self.context.bytes_per_file / 2 / size_of::<Entry>()).min(MAX_FILE_ROWS);
         let prepare = move || {
             let batch = mapping.lake_batch(make()?)?;
+            // A file that is past small will probably be full, and pages that are never touched cost nothing.
+            if entries.len() + batch.num_rows() > entries.capacity().max(SMALL_FILE_ROWS) {
+                entries.reserve_exact(max_entries.saturating_sub(entries.len()) + 2 * batch.num_rows());
+            }
             hasher.hash_rows(&mapping.identity_columns(&batch), |hash| {
                 entries.push(Entry::new(hash, entries.len() as u32))
             })?;
@@ -60,8 +67,7 @@ impl DataFiles {
         };
         let (batch, entries) = workers.run(prepare).await?;
         file.write(batch).await?;
-        let is_full =
-            file.written_bytes() >= MAX_FILE_BYTES || size_of_val(&entries[..]) >= self.context.bytes_per_file / 2;
+        let is_full = file.written_bytes() >= MAX_FILE_BYTES || entries.len() >= max_entries;
         self.open = Some((file, entries));
         if is_full { self.close().await } else { Ok(()) }
     }
