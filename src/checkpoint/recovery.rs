@@ -105,11 +105,14 @@ impl Recovered {
             checked => checked?,
         }
         let own = progress.position.source;
-        Ok(match self.floor() {
-            Some(floor) if source.covers(&own, floor) => Standing::At(own),
-            Some(floor) if listed.is_some() => Standing::At(floor.clone()),
-            Some(_) => Standing::Unvouched,
-            None => Standing::At(own),
+        let Some(seal) = &self.seal else { return Ok(Standing::At(own)) };
+        // An older record that the seal passed over may be of a log that has since been given up, so its position
+        // proves nothing, however far on it seems.
+        let is_after_seal = progress.checkpoint > seal.checkpoint;
+        Ok(match listed {
+            _ if is_after_seal && source.covers(&own, &seal.floor.source) => Standing::At(own),
+            Some(_) => Standing::At(seal.floor.source.clone()),
+            None => Standing::Unvouched,
         })
     }
 

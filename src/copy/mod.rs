@@ -7,6 +7,7 @@
 mod staging;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use frazil_connector_api::{ChangeBatch, Chunk, Error, ErrorKind, Result, Snapshot, TableName};
 use futures::{FutureExt, StreamExt, TryStreamExt};
@@ -45,11 +46,13 @@ struct Job<'a> {
     order: &'a Order,
     segment: SegmentNumber,
     stage: Stage,
+    /// The snapshot no longer shows the table.
+    is_spoilt: AtomicBool,
 }
 
 impl Copy<'_> {
-    /// Returns a segment for each order.
-    pub async fn run(self, orders: &[Order]) -> Result<Vec<Segment>> {
+    /// Returns a segment for each order, or `None` where the table must be copied from a later snapshot.
+    pub async fn run(self, orders: &[Order]) -> Result<Vec<Option<Segment>>> {
         let (mut jobs, mut chunks) = (Vec::new(), Vec::new());
         for order in orders {
             let planned = self.snapshot.chunks(order.mapping.name()).await?;
@@ -57,14 +60,28 @@ impl Copy<'_> {
             (self.observe)(order.mapping.name(), Step::Planned { estimated_rows });
             chunks.extend(planned.into_iter().map(|chunk| (jobs.len(), chunk)));
             let stage = Stage::new(order, self.snapshot.boundary().position.clone());
-            jobs.push(Job { order, segment: order.target.index.begin_segment(), stage });
+            jobs.push(Job { order, segment: order.target.index.begin_segment(), stage, is_spoilt: false.into() });
         }
         let copies: Vec<_> = chunks.iter().map(|(job, chunk)| self.copy_chunk(&jobs[*job], chunk).boxed()).collect();
         futures::stream::iter(copies).buffer_unordered(self.connections).try_collect::<()>().await?;
-        Ok(jobs.into_iter().map(|job| Segment::of_new_rows(job.segment, job.stage.into_files())).collect())
+        let segment = |job: Job<'_>| {
+            (!job.is_spoilt.into_inner()).then(|| Segment::of_new_rows(job.segment, job.stage.into_files()))
+        };
+        Ok(jobs.into_iter().map(segment).collect())
     }
 
     async fn copy_chunk(&self, job: &Job<'_>, chunk: &Chunk) -> Result<()> {
+        if job.is_spoilt.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        match self.read_and_stage(job, chunk).await {
+            Err(error) if matches!(error.kind(), ErrorKind::Recopy(_)) => job.is_spoilt.store(true, Ordering::Relaxed),
+            outcome => outcome?,
+        }
+        Ok(())
+    }
+
+    async fn read_and_stage(&self, job: &Job<'_>, chunk: &Chunk) -> Result<()> {
         let Order { target, mapping, on_bad_value } = job.order;
         let mut files = DataFiles::new(self.context, target, mapping, job.segment);
         let mut batches = self.snapshot.read(mapping.name(), chunk);

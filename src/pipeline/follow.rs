@@ -180,7 +180,10 @@ impl<'a> Follower<'a> {
                     }
                 }
                 _ = ticks.tick() => self.on_tick().await?,
-                event = feed.next() => self.apply(event?, memo).await?,
+                event = feed.next() => {
+                    memo.gap = event.as_ref().err().filter(|error| *error.kind() == ErrorKind::Gap).cloned();
+                    self.apply(event?, memo).await?;
+                }
             }
         }
     }

@@ -70,7 +70,7 @@ impl<'a> Members<'a> {
     }
 
     /// Opens or makes a table whose rows the next checkpoint replaces.
-    pub async fn start_afresh(&mut self, schema: Arc<TableSchema>) -> Result<&mut TableWriter> {
+    pub async fn start_afresh(&mut self, schema: Arc<TableSchema>) -> Result<()> {
         let name = &schema.name;
         if is_own_table(&self.author.pipeline.name, name) {
             return Err(Error::stop(format!("the source's table {name} has the name of one of the pipeline's own"))
@@ -79,16 +79,15 @@ impl<'a> Members<'a> {
         self.replace(schema).await
     }
 
-    async fn replace(&mut self, schema: Arc<TableSchema>) -> Result<&mut TableWriter> {
+    async fn replace(&mut self, schema: Arc<TableSchema>) -> Result<()> {
         let table = match self.recovered.get(&schema.name) {
             Some(table) => table.clone(),
             None => self.create(&schema).await?,
         };
         let mapping = Mapping::fresh(schema, Some(&table))?;
         let index = self.index(&table, &mapping, false).await?;
-        let writer = self.add(table, index, mapping);
-        writer.clear();
-        Ok(writer)
+        self.add(table, index, mapping).clear();
+        Ok(())
     }
 
     async fn create(&self, schema: &Arc<TableSchema>) -> Result<Table> {
@@ -143,7 +142,7 @@ impl<'a> Members<'a> {
     /// Takes a table's next schema. Fails with the reason if its rows so far cannot stay.
     pub async fn announce(&mut self, schema: Arc<TableSchema>) -> Result<Result<(), String>> {
         match self.writers.get_mut(&schema.name).filter(|_| schema.name != self.dead_letters) {
-            None => self.start_afresh(schema).await.map(|_| Ok(())),
+            None => self.start_afresh(schema).await.map(Ok),
             Some(writer) if *writer.mapping().source() == schema => Ok(Ok(())),
             Some(writer) => Ok(writer.mapping().evolve(schema)?.map(|mapping| writer.evolve(Arc::new(mapping)))),
         }

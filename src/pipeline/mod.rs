@@ -6,6 +6,7 @@
 
 mod cache;
 mod connect;
+mod copying;
 mod follow;
 mod members;
 mod start;
@@ -73,6 +74,8 @@ struct Memo {
     can_copy: bool,
     /// Tables that start afresh, with the schema to use if the source cannot say.
     recopy: BTreeMap<TableName, Option<Arc<TableSchema>>>,
+    /// A gap that showed only when the log was read, and that attaching will not find.
+    gap: Option<Error>,
     /// Set by an attempt that got somewhere.
     has_advanced: bool,
 }
@@ -126,6 +129,12 @@ impl Pipeline {
             workers.settle().await;
             let Err(error) = outcome else { return Ok(()) };
 
+            if let ErrorKind::Recopy(table) = error.kind()
+                && memo.can_copy
+            {
+                // Each attempt finds one such table at most, and there may be many.
+                memo.has_advanced |= memo.recopy.insert(table.clone(), None).is_none();
+            }
             if std::mem::take(&mut memo.has_advanced) {
                 (waits, fruitless, last_advance) = (0, 0, Instant::now());
             }
@@ -137,10 +146,7 @@ impl Pipeline {
                     memo.is_contended = true;
                     false
                 }
-                ErrorKind::Recopy(table) if memo.can_copy => {
-                    memo.recopy.insert(table.clone(), None);
-                    false
-                }
+                ErrorKind::Recopy(_) if memo.can_copy => false,
                 _ => return Err(error),
             };
             if is_waiting && waits == 0 {
@@ -150,7 +156,8 @@ impl Pipeline {
             if fruitless > MAX_FRUITLESS_ATTEMPTS
                 || (is_waiting && options.once && last_advance.elapsed() > ONCE_PATIENCE)
             {
-                return Err(error);
+                let has_remedy = error.advice().is_some();
+                return Err(if has_remedy { error } else { error.remedy("run again when that has stopped happening") });
             }
 
             let delay = Duration::from_millis(50 << (waits + fruitless).min(8)).min(Duration::from_secs(10));

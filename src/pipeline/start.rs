@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use frazil_connector_api::{
-    Attachment, Boundary, Error, ErrorKind, Feed, FeedWriter, FollowRequest, Position, Result, Resume, Snapshot,
-    TableName, TableSchema,
+    Attachment, Boundary, Error, ErrorKind, Feed, FeedWriter, FollowRequest, Position, Result, Resume, TableName,
+    TableSchema,
 };
 use tracing::{info, warn};
 
 use super::cache::Cache;
+use super::copying::copy_all;
 use super::follow::{Follower, Schedule};
 use super::members::Members;
-use super::{CopyProgress, Memo, Pipeline, RunOptions};
+use super::{Memo, Pipeline, RunOptions};
 use crate::checkpoint::{Author, Committer, Recovered, Standing};
 use crate::config::OnGap;
-use crate::copy::{Copy, Order, Step};
 use crate::lake::Table;
 use crate::lake::records::dead_letters_table;
 use crate::mapping::Mapping;
@@ -71,7 +71,7 @@ async fn start<'a>(
         }
     };
     let author = author(pipeline, &recovered, memo)?;
-    let (attachment, is_after_gap) = attach(pipeline, &recovered).await?;
+    let (attachment, is_after_gap) = attach(pipeline, &recovered, memo.gap.take()).await?;
     let seal = recovered.seal.clone().filter(|_| !is_after_gap);
     let floor = seal.as_ref().map(|seal| seal.floor.source.clone());
     memo.can_copy = attachment.tables.is_some();
@@ -94,27 +94,25 @@ async fn start<'a>(
     );
     let mut opening = Opening { pipeline, recovered: &recovered, memo, is_after_gap, members, tables: BTreeMap::new() };
     opening.open_dead_letters().await?;
-    let snapshot = match attachment.tables {
+    let to_copy = match attachment.tables {
         Some(tables) => opening.open_from_source(tables).await?,
-        None => opening.open_from_lake().await.map(|()| None)?,
+        None => opening.open_from_lake().await.map(|()| Vec::new())?,
     };
-    let Opening { mut members, tables, .. } = opening;
+    let Opening { mut members, mut tables, .. } = opening;
 
-    let copied_at = snapshot.as_ref().map(|(snapshot, _)| snapshot.boundary().clone());
+    let copied = copy_all(pipeline, &author, &context, &mut members, to_copy).await.map_err(look_again)?;
+    let copied_at = copied.first().map(|(_, boundary)| boundary.clone());
+    for (schema, boundary) in copied {
+        tables.insert(schema.name.clone(), Resume { schema, after: Some(boundary.position) });
+    }
     let mut not_before: Vec<_> =
         tables.values().filter_map(|resume| resume.after.clone()).chain(floor.clone()).collect();
     // A log that is read again replaces each table's rows, which must not show until it has caught up.
     not_before.extend(is_after_gap.then(|| head.position.clone()));
     let from = floor.or_else(|| copied_at.as_ref().map(|boundary| boundary.position.clone()));
-    // The log is opened before the copy, so that a second process finds it taken and does not copy too.
-    source
-        .follow(&author.pipeline, FollowRequest { from, tables, once: options.once }, events)
-        .await
-        .map_err(look_again)?;
+    let request = FollowRequest { from, tables, once: options.once };
+    source.follow(&author.pipeline, request, events).await.map_err(look_again)?;
     memo.has_followed = true;
-    if let Some((snapshot, orders)) = snapshot {
-        copy(pipeline, &author, &context, &mut members, snapshot, &orders).await.map_err(look_again)?;
-    }
 
     info!("following the log");
     status.update(|report| report.is_following = true);
@@ -136,9 +134,10 @@ fn author(pipeline: &Pipeline, recovered: &Recovered, memo: &mut Memo) -> Result
     if found > epoch { Err(author.rival(found)) } else { Ok(author) }
 }
 
-/// Also says whether the floor had to be given up.
-async fn attach(pipeline: &Pipeline, recovered: &Recovered) -> Result<(Attachment, bool)> {
-    match pipeline.source.attach(&recovered.pipeline, recovered.floor()).await {
+/// Also says whether the floor had to be given up. `met` is a gap that the last attempt met in the log itself.
+async fn attach(pipeline: &Pipeline, recovered: &Recovered, met: Option<Error>) -> Result<(Attachment, bool)> {
+    let attached = pipeline.source.attach(&recovered.pipeline, recovered.floor()).await;
+    match attached.and_then(|attachment| met.map_or(Ok(attachment), Err)) {
         Err(gap) if *gap.kind() == ErrorKind::Gap => {
             if recovered.is_stale(&pipeline.lake).await? {
                 return Err(Error::new(ErrorKind::Retry, "another process has sealed a checkpoint meanwhile"));
@@ -203,37 +202,24 @@ impl Opening<'_, '_> {
         Ok(())
     }
 
-    /// For a source that lists its tables. Returns the snapshot to copy from, if any table needs that.
-    async fn open_from_source(
-        &mut self,
-        schemas: Vec<Arc<TableSchema>>,
-    ) -> Result<Option<(Box<dyn Snapshot>, Vec<Order>)>> {
-        let mut orders = Vec::new();
+    /// For a source that lists its tables. Returns those that need a copy.
+    async fn open_from_source(&mut self, schemas: Vec<Arc<TableSchema>>) -> Result<Vec<Arc<TableSchema>>> {
+        let mut to_copy = Vec::new();
         for schema in schemas {
-            let name = schema.name.clone();
+            let name = &schema.name;
             // Without a floor, the source has promised to keep nothing.
-            match self.resumable(&name)?.filter(|_| self.recovered.seal.is_some()) {
+            match self.resumable(name)?.filter(|_| self.recovered.seal.is_some()) {
                 Some(found) if *found.1.source() == schema => self.resume(found).await?,
                 found => {
                     if found.is_some() {
                         warn!("{name} has another definition in the source than in the lake; copying it again");
                     }
-                    let writer = self.members.start_afresh(schema).await?;
-                    let (target, mapping) = (writer.target().clone(), writer.mapping().clone());
-                    orders.push(Order { target, mapping, on_bad_value: self.pipeline.document.on_bad_value(&name) });
+                    self.members.start_afresh(schema.clone()).await?;
+                    to_copy.push(schema);
                 }
             }
         }
-        if orders.is_empty() {
-            return Ok(None);
-        }
-        let schemas: Vec<_> = orders.iter().map(|order| order.mapping.source().clone()).collect();
-        let snapshot = self.pipeline.source.snapshot(&schemas).await?;
-        for schema in schemas {
-            self.tables
-                .insert(schema.name.clone(), Resume { schema, after: Some(snapshot.boundary().position.clone()) });
-        }
-        Ok(Some((snapshot, orders)))
+        Ok(to_copy)
     }
 
     /// For a source that has only a log. It reads a table that we do not name from the beginning.
@@ -245,6 +231,7 @@ impl Opening<'_, '_> {
             match self.resumable(name)? {
                 Some(found) if has_same_key(&found.1) => self.resume(found).await?,
                 Some(_) => warn!("{name} has been given another key; reading it again from the beginning"),
+                None if self.is_after_gap => warn!("{name} keeps its old rows unless the messages still name it"),
                 None => {}
             }
         }
@@ -254,37 +241,4 @@ impl Opening<'_, '_> {
         }
         Ok(())
     }
-}
-
-async fn copy(
-    pipeline: &Pipeline,
-    author: &Author,
-    context: &WriteContext,
-    members: &mut Members<'_>,
-    snapshot: Box<dyn Snapshot>,
-    orders: &[Order],
-) -> Result<()> {
-    let observe = |table: &TableName, step| {
-        pipeline.status.update_table(table, |report| match step {
-            Step::Planned { estimated_rows } => {
-                info!("copying {table}, about {estimated_rows} rows");
-                report.copy = Some(CopyProgress { rows: 0, estimated_rows });
-            }
-            Step::Read { rows } => report.copy.get_or_insert_default().rows += rows,
-        });
-    };
-    let (dead_letters, mut letters) = tokio::sync::mpsc::channel(1);
-    let connections = pipeline.document.source.copy.connections;
-    let copying = Copy { author, context, snapshot, connections, dead_letters, observe: &observe }.run(orders);
-    let recording = async {
-        while let Some(letters) = letters.recv().await {
-            members.record(letters).await?;
-        }
-        Ok(())
-    };
-    let (segments, ()) = tokio::try_join!(copying, recording)?;
-    for (order, segment) in orders.iter().zip(segments) {
-        members.writer(order.mapping.name())?.add_copy(segment);
-    }
-    Ok(())
 }

@@ -22,6 +22,7 @@ use crate::resources::Workers;
 
 const BATCH_BYTES: u64 = 2 << 20;
 const MAX_BATCH_ROWS: u64 = 16_384;
+const MAX_CHOSEN_ROWS: u64 = 64;
 
 /// What it takes to open a file.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -93,7 +94,7 @@ pub(crate) async fn read_file(
     }
 
     let mask = ProjectionMask::roots(builder.parquet_schema(), roots);
-    let batch_rows = batch_rows(builder.metadata(), &mask);
+    let batch_rows = batch_rows(builder.metadata(), &mask, rows);
     let mut builder = builder.with_projection(mask).with_batch_size(batch_rows);
     if let Some(selection) = selection(rows, file.rows) {
         builder = builder.with_row_selection(selection);
@@ -133,15 +134,21 @@ fn selection(rows: Rows<'_>, count: u64) -> Option<RowSelection> {
     }
 }
 
-/// Fewer rows where they are wide. Dictionaries hide that width from a column's stored size.
-fn batch_rows(footer: &ParquetMetaData, mask: &ProjectionMask) -> usize {
-    let widths = footer.row_groups().iter().map(|group| {
+/// Fewer rows where they are wide. Dictionaries hide that width from a column's stored size. Rows that are singled out
+/// may be the very ones that hold all of a row group's bytes.
+fn batch_rows(footer: &ParquetMetaData, mask: &ProjectionMask, rows: Rows<'_>) -> usize {
+    let mut start = 0_u32;
+    let widths = footer.row_groups().iter().filter_map(|group| {
+        let range = start..start.saturating_add(group.num_rows() as u32);
+        start = range.end;
+        let count = if let Rows::Only(rows) = rows { rows.range_cardinality(range) } else { range.len() as u64 };
         let read = group.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf));
         let bytes =
             read.map(|(_, chunk)| chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0)));
-        (bytes.sum::<i64>() / group.num_rows().max(1)).unsigned_abs()
+        bytes.sum::<i64>().unsigned_abs().checked_div(count)
     });
-    (BATCH_BYTES / widths.max().unwrap_or(1).max(1)).clamp(1, MAX_BATCH_ROWS) as usize
+    let most = if matches!(rows, Rows::Only(_)) { MAX_CHOSEN_ROWS } else { MAX_BATCH_ROWS };
+    (BATCH_BYTES / widths.max().unwrap_or(1).max(1)).clamp(1, most) as usize
 }
 
 /// Fetches on the async runtime, and decodes on the workers.

@@ -48,6 +48,13 @@ pub(super) fn fold(mapping: &Mapping, hasher: &KeyHasher, batches: Vec<ChangeBat
     let ops: Vec<Op> = batches.iter().flat_map(|batch| &batch.ops).copied().collect();
     let (mut by_key, mut starts) = (Vec::with_capacity(ops.len()), Vec::with_capacity(batches.len()));
     for batch in &batches {
+        if mapping.source().key.iter().any(|&column| batch.rows.column(column).null_count() > 0) {
+            let table = mapping.name();
+            return Err(Error::new(
+                ErrorKind::Recopy(table.clone()),
+                format!("a change to {table} has NULL in its key"),
+            ));
+        }
         starts.push(by_key.len() as Row);
         hasher.hash_rows(&mapping.identity_columns(&batch.rows), |hash| by_key.push((hash, by_key.len() as Row)))?;
     }

@@ -243,3 +243,32 @@ fn a_writer_that_was_frozen_while_another_committed_is_refused() {
     frozen.wait().fails(1, "another process has taken over", "one process");
     assert_eq!(ids(&scratch), [0, 1, 2]);
 }
+
+#[test]
+fn a_table_that_a_reread_file_no_longer_names_does_not_keep_its_old_position() {
+    let scratch = Scratch::new();
+    scratch.write("c.jsonl", numbered(0..4));
+    scratch.once("c.jsonl", KEY).ok();
+    scratch.write("c.jsonl", insert("u", json!({"id": 1})));
+    scratch
+        .once("c.jsonl", &["--key", "id", "--set", "source.on_gap=recopy"])
+        .ok()
+        .logged("public.t keeps its old rows");
+    scratch.append("c.jsonl", &numbered(7..9));
+    scratch.once("c.jsonl", KEY).ok();
+    assert_eq!(ids(&scratch), [7, 8]);
+}
+
+#[test]
+fn the_rows_of_files_that_are_gone_are_never_dropped_by_a_recopy() {
+    let (scratch, recopy) = (Scratch::new(), &["--key", "id", "--set", "source.on_gap=recopy"]);
+    scratch.write("in/1", numbered(0..1));
+    scratch.write("in/2", numbered(1..2));
+    scratch.once("in", KEY).ok();
+    std::fs::remove_file(scratch.path("in/1")).unwrap();
+    scratch.write("in/2", numbered(5..6));
+    scratch.once("in", recopy).fails(1, "earlier files have been removed", "put the files back");
+    std::fs::rename(scratch.path("in/2"), scratch.path("in/3")).unwrap();
+    scratch.once("in", recopy).fails(1, "the last file read, is gone", "put the files back");
+    assert_eq!(ids(&scratch), [0, 1]);
+}

@@ -69,7 +69,8 @@ pub trait Snapshot: Send + Sync {
     /// Splits a table so that each row is in one chunk.
     async fn chunks(&self, table: &TableName) -> Result<Vec<Chunk>>;
 
-    /// Reads a chunk as batches of inserts. Several may be read at once.
+    /// Reads a chunk as batches of inserts. Several may be read at once. Fails with
+    /// [`crate::ErrorKind::Recopy`] if the table has been emptied or rewritten in a way that the snapshot cannot see past.
     fn read(&self, table: &TableName, chunk: &Chunk) -> BoxStream<'static, Result<ChangeBatch>>;
 }
 

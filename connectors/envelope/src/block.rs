@@ -16,6 +16,9 @@ use crate::value::Value;
 /// A table with more columns than this is most likely a stream whose field names are data.
 const MAX_COLUMNS: usize = 4096;
 
+/// A short message can stand for a row of many NULLs, so the size of a block does not bound that of its rows.
+const MAX_BATCH_CELLS: usize = 1 << 18;
+
 type Fields<'a> = Vec<(Cow<'a, str>, Value<'a>)>;
 
 /// Remembers the tables of one stream of messages.
@@ -160,9 +163,8 @@ impl<'a> Block<'_, 'a> {
         Ok(())
     }
 
-    /// Builds the rows. For each table there is its schema if that changed, a truncation if any, and one batch.
-    pub fn finish(self) -> Result<Vec<Event>> {
-        let mut events = Vec::new();
+    /// Builds the rows. For each table there is its schema if that changed, a truncation if any, and its batches.
+    pub fn finish(self, mut emit: impl FnMut(Event)) -> Result<()> {
         for (index, rows) in &self.rows {
             let table = &mut self.decoder.tables[*index];
             // A later value may have widened a column to a type that an earlier value does not fit.
@@ -172,11 +174,12 @@ impl<'a> Block<'_, 'a> {
                 continue;
             }
             let (schema, is_new) = table.schema();
-            events.extend(is_new.then(|| Event::Schema(schema.clone())));
-            events.extend(rows.is_truncated.then(|| Event::Truncate(schema.name.clone())));
+            is_new.then(|| emit(Event::Schema(schema.clone())));
+            rows.is_truncated.then(|| emit(Event::Truncate(schema.name.clone())));
 
             let mut builder = BatchBuilder::new(&schema);
             let mut row = vec![&Value::Null; schema.columns.len()];
+            let mut cells = 0;
             for (op, range) in &rows.changes {
                 row.fill(&Value::Null);
                 for (column, value) in &self.cells[range.clone()] {
@@ -186,12 +189,17 @@ impl<'a> Block<'_, 'a> {
                     value.push(&mut builder, index, &column.column_type);
                 }
                 builder.end_row(*op);
+                cells += row.len();
+                if cells >= MAX_BATCH_CELLS && *op != Op::UpdateFrom {
+                    emit(Event::Changes(schema.name.clone(), builder.finish()?));
+                    cells = 0;
+                }
             }
             if !builder.is_empty() {
-                events.push(Event::Changes(schema.name.clone(), builder.finish()?));
+                emit(Event::Changes(schema.name.clone(), builder.finish()?));
             }
         }
-        Ok(events)
+        Ok(())
     }
 }
 
@@ -245,7 +253,9 @@ mod tests {
             block.add(message, |_| false)?;
         }
         let mut lines = Vec::new();
-        for event in block.finish()? {
+        let mut events = Vec::new();
+        block.finish(|event| events.push(event))?;
+        for event in events {
             match event {
                 Event::Schema(schema) => {
                     let columns = schema.columns.iter().map(|column| format!("{}:{}", column.name, column.column_type));

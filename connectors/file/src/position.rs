@@ -24,6 +24,10 @@ pub(crate) struct FilePosition {
     pub tables: BTreeSet<TableName>,
 }
 
+fn beyond_repair(cause: String) -> Error {
+    Error::stop(cause).remedy("put the files back as they were (the last one read must stay), or start a new lake")
+}
+
 impl FilePosition {
     pub fn place(&self) -> (&str, u64) {
         (&self.file, self.offset)
@@ -37,11 +41,20 @@ impl FilePosition {
         self.lines += memchr::memchr_iter(b'\n', bytes).count() as u64;
     }
 
+    /// A gap is closed by reading all the files again, which with some of them gone would drop their rows.
+    fn gap(&self, cause: String) -> Error {
+        if self.is_pruned {
+            beyond_repair(format!("{cause}, and earlier files have been removed"))
+        } else {
+            Error::gap(cause)
+        }
+    }
+
     /// Files that are behind us may be removed, but nothing may be added there.
     pub fn check_earlier(&mut self, files: &[Listed]) -> Result<()> {
         let bytes = files.iter().filter(|file| file.name < self.file).map(|file| file.bytes).sum();
         if bytes > self.earlier_bytes {
-            return Err(Error::gap(format!("a file that sorts before {:?} has been added or has grown", self.file)));
+            return Err(self.gap(format!("a file that sorts before {:?} has been added or has grown", self.file)));
         }
         self.is_pruned |= bytes < self.earlier_bytes;
         self.earlier_bytes = bytes;
@@ -56,7 +69,8 @@ impl FilePosition {
         }
         self.check_earlier(files)?;
         let file = files.iter().find(|file| file.name == self.file);
-        let file = file.ok_or_else(|| Error::gap(format!("{:?}, the last file read, is gone or empty", self.file)))?;
+        let file =
+            file.ok_or_else(|| beyond_repair(format!("{:?}, the last file read, is gone or empty", self.file)))?;
         let mut text = file.open()?;
         let (mut again, mut buffer) = (Self::default(), vec![0; 1 << 20]);
         let mut prefix = text.reader.by_ref().take(self.offset);
@@ -64,7 +78,7 @@ impl FilePosition {
             again.advance(&buffer[..bytes]);
         }
         if (again.offset, again.crc32) != (self.offset, self.crc32) {
-            return Err(Error::gap(format!("the part of {:?} that was already read has changed", file.path)));
+            return Err(self.gap(format!("the part of {:?} that was already read has changed", file.path)));
         }
         Ok(Some((file.clone(), text)))
     }

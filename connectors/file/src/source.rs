@@ -10,7 +10,7 @@ use frazil_connector_api::{
 
 use crate::files::Files;
 use crate::position::FilePosition;
-use crate::stream::Stream;
+use crate::stream::{Outlet, Stream};
 
 /// A file, folder or glob of Debezium JSON lines.
 pub struct FileSource {
@@ -54,10 +54,10 @@ impl Source for FileSource {
     }
 
     async fn follow(&self, _: &PipelineId, request: FollowRequest, feed: FeedWriter) -> Result<()> {
-        let (selection, runtime) = (self.selection.clone(), tokio::runtime::Handle::current());
-        let stream = self.blocking(move |files| Stream::open(files, selection, &request)).await?;
+        let (selection, outlet) = (self.selection.clone(), Outlet { feed, runtime: tokio::runtime::Handle::current() });
+        let stream = self.blocking(move |files| Stream::open(files, selection, &request, outlet)).await?;
         let thread = std::thread::Builder::new().name("file-log".into());
-        thread.spawn(move || stream.run(feed, &runtime)).map(drop).context("cannot start a thread")
+        thread.spawn(move || stream.run()).map(drop).context("cannot start a thread")
     }
 
     async fn confirm(&self) -> Result<()> {

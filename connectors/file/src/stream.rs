@@ -27,11 +27,24 @@ pub(crate) struct Stream {
     current: Option<(Listed, Text)>,
     /// Read from the current file, but not yet a whole line.
     unfinished: Vec<u8>,
-    events: Vec<Event>,
+    outlet: Outlet,
+}
+
+/// The feed, for a thread outside the runtime.
+pub(crate) struct Outlet {
+    pub feed: FeedWriter,
+    pub runtime: Handle,
+}
+
+impl Outlet {
+    /// A feed that has closed is noticed at the end of the block.
+    fn send(&self, event: Event) {
+        let _ = self.runtime.block_on(self.feed.send(event));
+    }
 }
 
 impl Stream {
-    pub fn open(files: Files, selection: Selection, request: &FollowRequest) -> Result<Self> {
+    pub fn open(files: Files, selection: Selection, request: &FollowRequest, outlet: Outlet) -> Result<Self> {
         let mut has = BTreeMap::new();
         for (name, resume) in &request.tables {
             if let Some(after) = &resume.after {
@@ -52,21 +65,15 @@ impl Stream {
         }
         let known = request.tables.values().map(|resume| resume.schema.clone());
         let decoder = Decoder::new(selection, TableName::new("default", files.stem()), known);
-        Ok(Self { files, decoder, has, once: request.once, position, current, unfinished: vec![], events: vec![] })
+        Ok(Self { files, decoder, has, once: request.once, position, current, unfinished: vec![], outlet })
     }
 
-    pub fn run(mut self, feed: FeedWriter, runtime: &Handle) {
+    pub fn run(mut self) {
         let mut outcome = self.mark_boundary().map(|()| true);
         loop {
-            // What came before a broken line is passed on first, so that it is committed.
-            for event in self.events.drain(..) {
-                if runtime.block_on(feed.send(event)).is_err() {
-                    return;
-                }
-            }
             match outcome {
-                Err(error) => return feed.fail(error),
-                Ok(_) if feed.is_closed() => return,
+                Err(error) => return self.outlet.feed.fail(error),
+                Ok(_) if self.outlet.feed.is_closed() => return,
                 Ok(true) => {}
                 Ok(false) => std::thread::sleep(POLL_INTERVAL),
             }
@@ -124,7 +131,7 @@ impl Stream {
         Ok(bytes > 0)
     }
 
-    /// Decodes that many bytes, or those before the first broken line among them.
+    /// Decodes that many bytes, or those before the first broken line among them, which can then be committed.
     fn decode(&mut self, bytes: usize) -> Result<()> {
         let mut block = self.decoder.block();
         let (mut good_bytes, mut outcome) = (0, Ok(()));
@@ -141,7 +148,7 @@ impl Stream {
             good_bytes += if outcome.is_ok() { line.len() } else { 0 };
         }
         if good_bytes > 0 {
-            self.events.extend(block.finish()?);
+            block.finish(|event| self.outlet.send(event))?;
             self.position.advance(&self.unfinished[..good_bytes]);
             self.position.tables.extend(self.decoder.seen().iter().cloned());
             self.unfinished.drain(..good_bytes);
@@ -151,8 +158,8 @@ impl Stream {
     }
 
     fn mark_boundary(&mut self) -> Result<()> {
-        self.events
-            .push(Event::Boundary(Boundary { position: Position::encode(&self.position)?, time: self.decoder.time() }));
+        self.outlet
+            .send(Event::Boundary(Boundary { position: Position::encode(&self.position)?, time: self.decoder.time() }));
         Ok(())
     }
 

@@ -50,6 +50,9 @@ pub(crate) struct CatalogColumn {
 /// A valid unique index on plain columns of all rows.
 #[derive(Debug, Clone, Deserialize)]
 pub(crate) struct CatalogIndex {
+    pub oid: u32,
+    /// Unlike the index's own oid, this survives `REINDEX CONCURRENTLY`.
+    pub constraint_oid: Option<u32>,
     pub columns: Vec<i16>,
     pub is_primary: bool,
     pub is_replica_identity: bool,
@@ -88,7 +91,10 @@ pub(crate) fn tables(
                 JOIN pg_type t ON t.oid = coalesce(b.base, a.atttypid)
                 WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped) a) AS columns,
             (SELECT coalesce(json_agg(i), '[]') FROM (
-                SELECT (indkey::int2[])[0:indnkeyatts - 1] AS columns, indisprimary AS is_primary,
+                SELECT indexrelid::int8 AS oid,
+                    (SELECT min(oid::int8) FROM pg_constraint
+                        WHERE conrelid = c.oid AND conindid = indexrelid AND contype IN ('p', 'u')) AS constraint_oid,
+                    (indkey::int2[])[0:indnkeyatts - 1] AS columns, indisprimary AS is_primary,
                     indisreplident AS is_replica_identity, indimmediate AS is_immediate
                 FROM pg_index
                 WHERE indrelid = c.oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL

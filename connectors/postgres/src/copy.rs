@@ -57,7 +57,7 @@ struct Shared {
 }
 
 fn altered(table: &TableName) -> Error {
-    Error::new(ErrorKind::Retry, format!("{table} was altered, rewritten or truncated during its copy"))
+    Error::new(ErrorKind::Retry, format!("{table} was altered during its copy"))
 }
 
 fn import(connection: &mut Connection, snapshot: &str) -> Result<()> {
@@ -182,8 +182,9 @@ impl Shared {
         // Unlike LOCK TABLE, this also works for a role that may read the columns but not the table as a whole.
         connection.try_query(&format!("SELECT FROM ONLY {} LIMIT 0", quoted(name)))?.map_err(refused)?;
         let now = self.observe(|observer| self.attached.rules.reread(observer, &[table.oid]))?;
-        if now.get(name).is_none_or(|now| now.schema != table.schema || now.file_node != table.file_node) {
-            return Err(altered(name));
+        let now = now.get(name).filter(|now| now.schema == table.schema).ok_or_else(|| altered(name))?;
+        if now.file_node != table.file_node {
+            return Err(altered(name).into_kind(ErrorKind::Recopy(name.clone())));
         }
 
         connection.start_copy(&copy_statement(table, pages))?.map_err(refused)?;

@@ -16,6 +16,7 @@ mod check;
 mod config;
 mod copy;
 mod decode;
+mod history;
 mod position;
 mod publication;
 mod slot;

@@ -51,6 +51,19 @@ pub(crate) struct LogPosition {
     /// The cluster's system identifier, as text because JSON readers round 64-bit numbers.
     pub system_id: String,
     pub lsn: Lsn,
+    /// The last transaction before `lsn` that the slot has sent. Absent until the log has been read after a copy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_commit: Option<Commit>,
+}
+
+/// Tells one history of a server from another. A server that is restored from a disk snapshot keeps its identifier and
+/// its slots, and writes other transactions at the same positions.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Commit {
+    /// Where its commit record starts.
+    pub lsn: Lsn,
+    /// Microseconds since 2000.
+    pub time: i64,
 }
 
 impl LogPosition {

@@ -44,7 +44,7 @@ impl Attached {
     }
 
     pub fn position(&self, lsn: crate::position::Lsn) -> LogPosition {
-        LogPosition { system_id: self.rules.server.system_id.clone(), lsn }
+        LogPosition { system_id: self.rules.server.system_id.clone(), lsn, last_commit: None }
     }
 }
 

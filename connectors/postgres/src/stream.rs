@@ -8,6 +8,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use crate::decode::{Decoder, PgType};
+use crate::history::Review;
 use crate::position::{EPOCH_MICROS, LogPosition, Lsn};
 use crate::slot::{self, Slot};
 use crate::source::Attached;
@@ -41,24 +42,28 @@ impl From<Error> for End {
 impl Stream {
     pub fn open(attached: &Attached, request: &FollowRequest, cancel: &CancellationToken) -> Result<Self> {
         let from = request.from.as_ref().ok_or_else(|| Error::bug("Postgres cannot be followed without a copy"))?;
-        let from = from.decode::<LogPosition>()?.lsn;
-        let decoder = Decoder::new(attached, request, from)?;
+        let from = from.decode::<LogPosition>()?;
 
         // In binary mode the server sends every type in its binary form, also those that we cannot read.
         let binary = attached.tables.values().flat_map(|table| &table.columns).all(|c| c.pg_type != PgType::Other);
         let publication = escape_literal(&escape_identifier(&attached.rules.publication));
         let slot = &attached.slot;
         let mut connection = attached.connect(Mode::Replication, cancel)?;
+        // The server goes on from here, or from where the slot was acknowledged if that is later.
+        let start = from.last_commit.map_or(from.lsn, |commit| commit.lsn);
         let started = connection.start_copy(&format!(
-            "START_REPLICATION SLOT \"{slot}\" LOGICAL {from} \
+            "START_REPLICATION SLOT \"{slot}\" LOGICAL {start} \
              (proto_version '1', publication_names {publication}, binary '{binary}')"
         ))?;
         if started.as_ref().is_err_and(|refusal| refusal.is(Refusal::OBJECT_IN_USE)) {
             return Err(slot::in_use(slot));
         }
         // Only now that we hold the slot can nobody move it after we have looked.
-        Slot::check_leads_on(Slot::read(&mut attached.connect(Mode::Sql, cancel)?, slot)?.as_ref(), slot, from)?;
+        let held = Slot::read(&mut attached.connect(Mode::Sql, cancel)?, slot)?;
+        Slot::check_leads_on(held.as_ref(), slot, from.lsn)?;
         started?;
+        let review = held.and_then(|slot| Review::of(&from, slot.confirmed?));
+        let decoder = Decoder::new(attached, request, &from, review)?;
         Ok(Self { connection, decoder, last_status: Instant::now() })
     }
 
@@ -106,14 +111,14 @@ impl Stream {
                     let (Some(sent), Some(_time), Some(wants_reply)) = (fields.u64(), fields.u64(), fields.u8()) else {
                         return Err(garbled().into());
                     };
-                    self.decoder.advance(Lsn(sent));
+                    self.decoder.advance(Lsn(sent))?;
                     if wants_reply != 0 {
                         // A server that is shutting down waits until the flushed position reaches the end of its log,
                         // which ours does only at the next checkpoint. Given none, it goes by the received position.
                         self.send_status(Lsn::default(), false)?;
                     }
                 }
-                (b'E', body) => return Err(Error::from(Refusal::parse(body)).within("cannot read the log").into()),
+                (b'E', body) => return Err(Refusal::parse(body).in_the_log().into()),
                 (b'c' | b'C', _) => return Err(self.connection.lost("the server is shutting down").into()),
                 (b'N' | b'S', _) => {}
                 _ => return Err(garbled().into()),
@@ -145,6 +150,7 @@ impl Stream {
 
     fn report(&mut self, feed: &FeedWriter, wants_reply: bool) -> Result<()> {
         let acknowledged = feed.acknowledged().map(|position| position.decode::<LogPosition>()).transpose()?;
+        let acknowledged = acknowledged.filter(|_| self.decoder.is_history_confirmed());
         self.last_status = Instant::now();
         self.send_status(acknowledged.map_or_else(Lsn::default, |position| position.lsn), wants_reply)
     }

@@ -86,8 +86,8 @@ impl Rules {
             columns: (sent.iter().zip(&columns))
                 .map(|(sent, column)| Column { name: sent.name.clone(), column_type: column.pg_type.column_type() })
                 .collect(),
+            lineage: lineage(table, &sent, &key),
             key,
-            lineage: lineage(table, &sent),
         };
         let omitted = omitted.into_iter().map(|column| column.name.clone()).collect();
         Ok(Ok(PgTable { oid: table.oid, file_node: table.file_node, schema: Arc::new(schema), columns, omitted }))
@@ -135,6 +135,16 @@ fn positions(sent: &[&CatalogColumn], index: &CatalogIndex) -> Option<Vec<usize>
     index.columns.iter().map(|&number| sent.iter().position(|column| column.number == number)).collect()
 }
 
+/// The indexes that keep `key` unique after every single change.
+fn guards<'a>(
+    table: &'a CatalogTable,
+    sent: &[&CatalogColumn],
+    key: &[usize],
+) -> impl Iterator<Item = &'a CatalogIndex> {
+    let is_within_key = |index| positions(sent, index).is_some_and(|columns| columns.iter().all(|c| key.contains(c)));
+    table.unique_indexes.iter().filter(move |index| index.is_immediate && is_within_key(index))
+}
+
 /// A key that the user chose must be unique, or rows would be merged, and must be in the log, or deletes would be lost.
 fn chosen_key(
     table: &CatalogTable,
@@ -153,9 +163,7 @@ fn chosen_key(
         return Err(refuse("the log does not carry it for deleted rows")
             .remedy(format!("leave the key out, or run `ALTER TABLE {name} REPLICA IDENTITY FULL;`")));
     }
-    let is_unique = (table.unique_indexes.iter().filter(|index| index.is_immediate))
-        .filter_map(|index| positions(sent, index))
-        .any(|columns| columns.iter().all(|column| key.contains(column)));
+    let is_unique = guards(table, sent, &key).next().is_some();
     let is_sound = key.is_empty() || (is_unique && key.iter().all(|&column| sent[column].not_null));
     if !is_sound {
         let columns = names.iter().map(|name| escape_identifier(name)).collect::<Vec<_>>().join(", ");
@@ -167,9 +175,12 @@ fn chosen_key(
 }
 
 /// Differs for a table that was dropped and made again, was out of the publication for a while, or has a column that
-/// was dropped and added again or changed its type.
-fn lineage(table: &CatalogTable, sent: &[&CatalogColumn]) -> String {
+/// was dropped and added again or changed its type. Also for a key that was dropped and added again, in between which
+/// two rows may have shared it. Under any replica identity but FULL, the log shows that too.
+fn lineage(table: &CatalogTable, sent: &[&CatalogColumn], key: &[usize]) -> String {
+    let guard = |index: &CatalogIndex| index.constraint_oid.or((table.replica_identity == 'f').then_some(index.oid));
+    let guard = guards(table, sent, key).filter_map(guard).min().unwrap_or(0);
     let membership = table.membership.as_ref().filter(|membership| membership.is_whole).map_or(0, |m| m.oid);
     let columns = sent.iter().map(|column| format!("{}:{}:{}", column.number, column.type_oid, column.type_modifier));
-    format!("{}/{membership}/{}", table.oid, columns.collect::<Vec<_>>().join(","))
+    format!("{}/{membership}/{guard}/{}", table.oid, columns.collect::<Vec<_>>().join(","))
 }

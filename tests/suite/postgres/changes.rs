@@ -122,3 +122,30 @@ fn sigterm_commits_what_the_source_has_and_names_the_command_that_frees_the_slot
     assert_eq!(words, ["public.t", "2", "0", "1", "0", "1"]);
     server.assert_mirrored(&scratch, &["t"]);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL: use tests/run"]
+fn a_key_that_was_dropped_for_a_while_loses_no_row_and_a_reindex_costs_no_copy() {
+    let (server, scratch) = copied(&format!("{ONE_TABLE} ALTER TABLE t REPLICA IDENTITY FULL"));
+    by_log(
+        &server,
+        &scratch,
+        "REINDEX TABLE CONCURRENTLY t; VACUUM FULL t; CREATE UNIQUE INDEX ON t (id); UPDATE t SET v = 'x'",
+    );
+    server.run(
+        "DROP INDEX t_id_idx; ALTER TABLE t DROP CONSTRAINT t_pkey; INSERT INTO t VALUES (1, 'twin');
+         DELETE FROM t WHERE v = 'twin'; ALTER TABLE t ADD PRIMARY KEY (id)",
+    );
+    scratch.once(&server.url(), &[]).ok();
+    server.assert_mirrored(&scratch, &["t"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: use tests/run"]
+fn many_tables_that_were_altered_and_altered_back_all_recover() {
+    let each = |sql: &str| (0..12).map(|n| sql.replace('#', &n.to_string())).collect::<String>();
+    let (server, scratch) = copied(&each("CREATE TABLE t# (id int PRIMARY KEY); INSERT INTO t# VALUES (0);"));
+    server.run(&each("ALTER TABLE t# ADD c int; UPDATE t# SET id = 1; ALTER TABLE t# DROP c;"));
+    scratch.once(&server.url(), &[]).ok();
+    server.assert_mirrored(&scratch, &["t0", "t11"]);
+}

@@ -136,6 +136,7 @@ fn a_table_that_is_rewritten_between_the_snapshot_and_its_chunk_is_not_copied_as
     running.signal("STOP");
     server.run("ALTER TABLE t ALTER v TYPE text USING v || ''");
     running.signal("CONT");
-    running.wait().ok();
+    let log = running.wait().ok().logged("public.t was truncated or rewritten").stderr;
+    assert_eq!(log.matches("copying public.a").count(), 1);
     server.assert_mirrored(&scratch, &["t"]);
 }

@@ -146,3 +146,66 @@ fn a_restart_or_crash_of_the_source_is_ridden_out_and_not_held_up() {
     assert!(!running.terminate().ok().stderr.contains("copying"));
     server.assert_mirrored(&scratch, &["t"]);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL: use tests/run"]
+fn a_server_restored_from_a_disk_snapshot_is_a_gap_however_far_its_log_has_come() {
+    for written_since in ["", "INSERT INTO t VALUES (4, 'other history');"] {
+        let (server, scratch) = copied(ONE_TABLE);
+        server.copy_cold("data", "backup");
+        by_log(&server, &scratch, "INSERT INTO t VALUES (3, 'lost history')");
+        server.copy_cold("backup", "data");
+        server.run(&format!(
+            "{written_since} CREATE TEMP TABLE x (); SELECT pg_switch_wal(); INSERT INTO t VALUES (5, 'e')"
+        ));
+        for _ in 0..2 {
+            scratch.once(&server.url(), &[]).fails(1, "restored from a backup", "recopy");
+        }
+        scratch.once(&server.url(), RECOPY).ok();
+        server.assert_mirrored(&scratch, &["t"]);
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: use tests/run"]
+fn a_slot_that_is_merely_behind_the_lake_is_no_gap() {
+    let (server, scratch) = copied(&format!("{ONE_TABLE} ALTER TABLE t DROP CONSTRAINT t_pkey, REPLICA IDENTITY FULL"));
+    let slot = server.run("SELECT slot_name FROM pg_replication_slots");
+    server.run(&format!("SELECT pg_copy_logical_replication_slot('{slot}', 'behind')"));
+    by_log(&server, &scratch, "INSERT INTO t VALUES (3, 'c'); INSERT INTO t VALUES (4, 'd')");
+    let set_back = format!(
+        "SELECT pg_drop_replication_slot('{slot}'); SELECT pg_copy_logical_replication_slot('behind', '{slot}');"
+    );
+    for more in ["", "INSERT INTO t VALUES (5, 'e')"] {
+        by_log(&server, &scratch, &format!("{set_back} {more}"));
+        server.assert_mirrored(&scratch, &["t"]);
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: use tests/run"]
+fn a_log_that_the_server_cannot_decode_is_a_gap_that_a_copy_closes() {
+    let (server, scratch) = (Server::start(), Scratch::new());
+    server.run("CREATE DATABASE legacy ENCODING 'SQL_ASCII' TEMPLATE template0");
+    let (url, run) = (server.url().replace("shop", "legacy"), |sql: &str| server.sql(sql, "legacy").unwrap());
+    run(ONE_TABLE);
+    scratch.once(&url, &[]).ok();
+    run(r"UPDATE t SET v = E'\xe9' WHERE id = 1; DELETE FROM t WHERE id = 1");
+    scratch.once(&url, &[]).fails(1, "cannot decode a part of its log", "recopy");
+    scratch.once(&url, RECOPY).ok();
+    assert_eq!(scratch.rows("t"), serde_json::json!([{"id": 2, "v": "b"}]));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: use tests/run"]
+fn stopping_while_the_slot_is_being_made_leaves_no_slot() {
+    let (server, scratch) = (Server::start(), Scratch::new());
+    server.run(ONE_TABLE);
+    let open = server.begin("BEGIN; INSERT INTO t VALUES (3, 'c');");
+    let mut running = scratch.start(&["run", &server.url(), "lake"]);
+    let slots = || server.run("SELECT count(*) FROM pg_replication_slots");
+    running.wait_until("it began to make its slot", |_| slots() == "1");
+    running.terminate().ok();
+    wait_until("the slot was gone", || slots() == "0");
+    open.finish("COMMIT;");
+}

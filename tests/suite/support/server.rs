@@ -89,6 +89,21 @@ impl Server {
         assert!(self.control("pg_ctl", &["--log=log", "start"]));
     }
 
+    /// Stops the server, replaces the folder `to` with a copy of `from`, and starts it. Its own folder is `data`.
+    pub fn copy_cold(&self, from: &str, to: &str) {
+        self.stop("fast");
+        let _ = fs::remove_dir_all(self.folder.path(to));
+        assert!(
+            Command::new("cp")
+                .arg("-a")
+                .args([from, to].map(|name| self.folder.path(name)))
+                .status()
+                .unwrap()
+                .success()
+        );
+        self.resume();
+    }
+
     pub fn restart(&self, mode: &str) {
         self.stop(mode);
         self.resume();

@@ -9,7 +9,8 @@ use frazil_connector_api::{BatchBuilder, Cell, Error, ErrorKind, Event, FollowRe
 
 use super::pgoutput::{self, Message, Relation, Value};
 use super::{BATCH_BYTES, ROW_BYTES, binary, text, undecodable};
-use crate::position::{EPOCH_MICROS, LogPosition, Lsn};
+use crate::history::Review;
+use crate::position::{Commit, EPOCH_MICROS, LogPosition, Lsn};
 use crate::source::Attached;
 use crate::table::PgTable;
 use crate::wire::Fields;
@@ -19,8 +20,8 @@ const BOUNDARY_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(crate) struct Decoder {
     tables: BTreeMap<u32, Followed>,
-    /// Where the open transaction's commit record starts.
-    transaction: Option<Lsn>,
+    transaction: Option<Commit>,
+    review: Option<Review>,
     position: LogPosition,
     time: Option<DateTime<Utc>>,
     last_boundary: Option<(Lsn, Instant)>,
@@ -43,7 +44,12 @@ fn malformed() -> Error {
 }
 
 impl Decoder {
-    pub fn new(attached: &Attached, request: &FollowRequest, from: Lsn) -> Result<Self> {
+    pub fn new(
+        attached: &Attached,
+        request: &FollowRequest,
+        from: &LogPosition,
+        review: Option<Review>,
+    ) -> Result<Self> {
         let mut tables = BTreeMap::new();
         for (name, resume) in &request.tables {
             let table = attached.table(name)?.clone();
@@ -52,11 +58,11 @@ impl Decoder {
             tables
                 .insert(table.oid, Followed { builder: BatchBuilder::new(&table.schema), table, after, agrees: false });
         }
-        let position = attached.position(from);
         Ok(Self {
             tables,
             transaction: None,
-            position,
+            position: from.clone(),
+            review,
             time: None,
             last_boundary: None,
             gathered_bytes: 0,
@@ -75,11 +81,18 @@ impl Decoder {
                     }
                 }
             }
-            Message::Begin { commit_lsn } => self.transaction = Some(commit_lsn),
-            Message::Commit { end_lsn, time_micros } => {
-                self.transaction = None;
-                self.advance(end_lsn);
-                self.time = self.time.max(DateTime::from_timestamp_micros(time_micros.saturating_add(EPOCH_MICROS)));
+            Message::Begin(commit) => {
+                if let Some(review) = &mut self.review {
+                    review.meet(commit)?;
+                }
+                self.advance(commit.lsn)?;
+                self.transaction = Some(commit);
+            }
+            Message::Commit { end_lsn } => {
+                let commit = self.transaction.take().ok_or_else(malformed)?;
+                self.advance(end_lsn)?;
+                self.position.last_commit = Some(commit);
+                self.time = self.time.max(DateTime::from_timestamp_micros(commit.time.saturating_add(EPOCH_MICROS)));
                 self.mark_boundary_if_due()?;
             }
             Message::Relation(relation) => {
@@ -102,7 +115,7 @@ impl Decoder {
     /// The table, unless it is not followed or already has the open transaction.
     #[inline]
     fn wanted(&mut self, oid: u32) -> Result<Option<&mut Followed>> {
-        let commit_lsn = self.transaction.ok_or_else(malformed)?;
+        let commit_lsn = self.transaction.ok_or_else(malformed)?.lsn;
         match self.tables.get_mut(&oid).filter(|followed| commit_lsn >= followed.after) {
             Some(Followed { agrees: false, table, .. }) => {
                 let name = &table.schema.name;
@@ -113,19 +126,28 @@ impl Decoder {
     }
 
     /// The server has sent every transaction that commits before `sent`.
-    pub fn advance(&mut self, sent: Lsn) {
+    pub fn advance(&mut self, sent: Lsn) -> Result<()> {
         if self.transaction.is_none() {
             self.position.lsn = self.position.lsn.max(sent);
+            if self.review.as_mut().map_or(Ok(false), |review| review.is_passed_at(sent))? {
+                self.review = None;
+            }
         }
+        Ok(())
     }
 
     pub fn received(&self) -> Lsn {
-        self.position.lsn
+        self.review.as_ref().map_or(self.position.lsn, |review| review.sent)
+    }
+
+    /// Until then, there are no boundaries, and an acknowledgement would destroy the evidence.
+    pub fn is_history_confirmed(&self) -> bool {
+        self.review.is_none()
     }
 
     pub fn mark_boundary_if_due(&mut self) -> Result<()> {
         let is_due = |(lsn, at): (Lsn, Instant)| lsn < self.position.lsn && at.elapsed() >= BOUNDARY_INTERVAL;
-        if self.transaction.is_none() && self.last_boundary.is_none_or(is_due) {
+        if self.transaction.is_none() && self.review.is_none() && self.last_boundary.is_none_or(is_due) {
             self.flush()?;
             self.events.push(Event::Boundary(self.position.boundary(self.time)?));
             self.last_boundary = Some((self.position.lsn, Instant::now()));

@@ -1,15 +1,12 @@
 //! The messages of pgoutput's protocol 1, parsed without copying.
 
-use crate::position::Lsn;
+use crate::position::{Commit, Lsn};
 use crate::wire::Fields;
 
 pub(super) enum Message<'a> {
-    Begin {
-        commit_lsn: Lsn,
-    },
+    Begin(Commit),
     Commit {
         end_lsn: Lsn,
-        time_micros: i64,
     },
     Relation(Relation),
     /// An insert, update or delete. Its tuples follow in `body`, each behind a letter that says what it is.
@@ -58,10 +55,10 @@ pub(super) fn parse(message: &[u8]) -> Option<Message<'_>> {
     let mut fields = Fields(message);
     Some(match fields.u8()? {
         tag @ (b'I' | b'U' | b'D') => Message::Row { tag, oid: fields.u32()?, body: fields },
-        b'B' => Message::Begin { commit_lsn: Lsn(fields.u64()?) },
+        b'B' => Message::Begin(Commit { lsn: Lsn(fields.u64()?), time: fields.u64()? as i64 }),
         b'C' => {
             let (_flags, _commit_lsn) = (fields.u8()?, fields.u64()?);
-            Message::Commit { end_lsn: Lsn(fields.u64()?), time_micros: fields.u64()? as i64 }
+            Message::Commit { end_lsn: Lsn(fields.u64()?) }
         }
         b'R' => Message::Relation(relation(&mut fields)?),
         b'T' => {

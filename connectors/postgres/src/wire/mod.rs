@@ -86,6 +86,8 @@ impl Connection {
         auth::authenticate(&mut connection, endpoint)?;
         connection.finish_statement()?.map_err(|refusal| refusal.at_login(endpoint))?;
         connection.query(LIFT_TIMEOUTS)?;
+        // Without this, the server goes on to make a slot for a client that has left. Some platforms refuse it.
+        let _ = connection.try_query("SET client_connection_check_interval = 200")?;
         connection.deadline = None;
         Ok(connection)
     }

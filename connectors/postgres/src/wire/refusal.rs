@@ -51,6 +51,15 @@ impl Refusal {
         }
     }
 
+    /// The server will refuse the same record every time if the publication did not exist when it was written, or if
+    /// its text cannot be turned into UTF-8. Only a new copy gets past that.
+    pub fn in_the_log(self) -> Error {
+        if [Self::UNDEFINED_OBJECT, "22021", "22P05"].contains(&self.code.as_str()) {
+            return Error::gap(format!("the server cannot decode a part of its log: {}", self.message));
+        }
+        Error::from(self).within("cannot read the log")
+    }
+
     pub fn at_login(self, endpoint: &Endpoint) -> Error {
         let remedy = match self.code.as_str() {
             "28P01" => "check the user and password in the source URL",
