@@ -95,7 +95,8 @@ impl Draft {
 
     /// Checks every key, and fills in the defaults.
     pub fn finish(&self) -> Result<Document> {
-        let document: Document = serde_path_to_error::deserialize(without_empty_keys(self.tree.clone()))
+        let tree = if self.tree.is_null() { Value::Object(Map::new()) } else { self.tree.clone() };
+        let document: Document = serde_path_to_error::deserialize(without_empty_keys(tree))
             .map_err(|error| self.locate(&error.path().to_string(), explain(&error.inner().to_string())))?;
         document.validate().map_err(|(path, error)| self.locate(&path, error))?;
         Ok(document)

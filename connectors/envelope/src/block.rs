@@ -293,7 +293,7 @@ mod tests {
     fn key_changes_placeholders_truncates_and_notices_are_told_apart() {
         let lines = decode(&[
             r#"{"op":"c","after":{"id":9,"v":"gone"}}"#,
-            r#"{"op":"t"}"#,
+            r#"{"op":"t","source":{"ts_ms":"1767258047000.0"}}"#,
             r#"{"op":"u","before":{"id":1,"v":"a"},"after":{"id":2,"v":"__debezium_unavailable_value"}}"#,
             r#"{"op":"u","before":null,"after":{"id":2,"v":["__debezium_unavailable_value"]}}"#,
             r#"{"op":"d","before":{"id":2,"v":0},"after":null}"#,

@@ -54,7 +54,9 @@ struct Origin<'a> {
     schema: Option<Text<'a>>,
     #[serde(borrow)]
     table: Option<Text<'a>>,
-    ts_ms: Option<i64>,
+    /// Only tells the lag, so any spelling of a number will do, and anything else is passed over.
+    #[serde(borrow)]
+    ts_ms: Option<&'a RawValue>,
 }
 
 /// `None` for a message that carries no change: a tombstone, a heartbeat, or news of a transaction or of DDL.
@@ -85,7 +87,10 @@ pub(crate) fn parse(message: &str) -> Result<Option<Change<'_>>> {
         action,
         namespace: [origin.schema, origin.db].into_iter().flatten().map(|text| text.0).find(|name| !name.is_empty()),
         table: origin.table.map(|text| text.0).filter(|name| !name.is_empty()),
-        time_millis: origin.ts_ms,
+        time_millis: origin
+            .ts_ms
+            .and_then(|raw| raw.get().trim_matches('"').parse::<f64>().ok())
+            .map(|millis| millis as i64),
         schema,
         before: envelope.before,
         after: envelope.after,
