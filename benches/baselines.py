@@ -42,7 +42,7 @@ def raw_socket_seconds(server: Server, slot: str, publication: str, end_lsn: int
     It acknowledges nothing, so the same slot can be read again.
     """
     started = time.perf_counter()
-    with socket.create_connection(("127.0.0.1", server.port), timeout=120) as connection:
+    with socket.create_connection(("127.0.0.1", server.port), timeout=600) as connection:
         startup = struct.pack("!I", 3 << 16) + b"user\0postgres\0database\0postgres\0replication\0database\0\0"
         connection.sendall(struct.pack("!I", len(startup) + 4) + startup)
         greeting = b""

@@ -16,6 +16,8 @@ from server import Server, running
 
 WORKLOAD = Path(__file__).parent / "workload"
 BUDGET_MIB = 512
+MAKE_RAW_SLOT = "SELECT pg_create_logical_replication_slot('raw', 'pgoutput')"
+END_OF_LOG = "SELECT pg_current_wal_flush_lsn() - '0/0'"
 
 
 @dataclass(frozen=True)
@@ -94,13 +96,12 @@ def measure_copy(pipelines: list[Pipeline], scratch: Path, rows: int) -> None:
 def measure_backlog(pipelines: list[Pipeline], transactions: int) -> None:
     server = pipelines[0].server
     count = "SELECT n_tup_ins + n_tup_upd + n_tup_del FROM pg_stat_user_tables WHERE relname = 'orders'"
-    server.sql("CREATE PUBLICATION raw FOR TABLE orders")
-    server.sql("SELECT pg_create_logical_replication_slot('raw', 'pgoutput')")
+    server.sql(MAKE_RAW_SLOT)
     before = int(server.sql(count))
     server.psql("-v", f"transactions={transactions}", "-f", str(WORKLOAD / "churn.sql"))
     server.sql("CHECKPOINT")
     changes = int(server.sql(count)) - before
-    end_lsn = int(server.sql("SELECT pg_current_wal_flush_lsn() - '0/0'"))
+    end_lsn = int(server.sql(END_OF_LOG))
 
     baseline, runs = [], []
     for pipeline in pipelines:
@@ -118,7 +119,10 @@ def measure_backlog(pipelines: list[Pipeline], transactions: int) -> None:
 def measure_transaction(pipeline: Pipeline) -> None:
     before, known = pipeline.digest(), len(pipeline.orders()["snapshots"])
     update = "WITH u AS (UPDATE orders SET quantity = quantity + 1 RETURNING 1) SELECT count(*) FROM u"
+    pipeline.server.sql(MAKE_RAW_SLOT)
     rows = int(pipeline.server.sql(update))
+    pipeline.server.sql("CHECKPOINT")
+    baseline = raw_socket_seconds(pipeline.server, "raw", "raw", int(pipeline.server.sql(END_OF_LOG)))
     # With so short an interval, a checkpoint would be cut inside the transaction if one could be.
     run = pipeline.run_once("--set", "checkpoint.interval=100ms")
     pipeline.check_equals_source()
@@ -126,6 +130,7 @@ def measure_transaction(pipeline: Pipeline) -> None:
     if not set(states) <= {before, pipeline.digest()}:
         raise SystemExit("a snapshot shows a part of the transaction")
     print(f"One transaction of {rows:,} updates")
+    print(f"  raw socket  {rows / baseline:11,.0f} changes/s  ({baseline:.2f} s)")
     print(f"  Frazil      {rows / run.seconds:11,.0f} changes/s  ({describe([run])})")
     print(f"  new snapshots: {len(states)}, none with a part of the transaction")
     share = run.anonymous_mib / BUDGET_MIB
@@ -147,6 +152,7 @@ def main() -> None:
     ):
         print(f"PostgreSQL {server.sql('SHOW server_version')}, {os.cpu_count()} cores shared by server and client")
         server.psql("-v", f"rows={options.rows}", "-f", str(WORKLOAD / "load.sql"), "-c", "CHECKPOINT")
+        server.sql("CREATE PUBLICATION raw FOR TABLE orders")
         pipelines = [Pipeline(options.frazil, server, Path(folder) / f"lake{n}") for n in range(options.rounds)]
         measure_copy(pipelines, Path(folder), options.rows)
         measure_backlog(pipelines, options.transactions)

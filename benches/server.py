@@ -16,6 +16,8 @@ SETTINGS = {
     "shared_buffers": "2GB",
     "max_wal_size": "20GB",
     "checkpoint_timeout": "1h",
+    # The raw socket never answers the server.
+    "wal_sender_timeout": "10min",
     # Background work would land on whichever contender happened to be running.
     "autovacuum": "off",
 }

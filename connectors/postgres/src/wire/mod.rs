@@ -74,6 +74,9 @@ impl Connection {
             cancel: cancel.clone(),
             deadline: Some(Instant::now() + endpoint.connect_timeout),
         };
+        if mode == Mode::Replication {
+            connection.transport.narrow_window_if_local();
+        }
         let mut parameters = vec![
             ("user", endpoint.user.as_str()),
             ("database", &endpoint.database),

@@ -13,13 +13,26 @@ use crate::config::{Endpoint, SslMode};
 
 /// How long a read waits before its caller gets to look around.
 const READ_TIMEOUT: Duration = Duration::from_millis(100);
+const BUFFER_BYTES: usize = 256 << 10;
+
 /// The server sends each message on its own. A reader that wakes for every one halves the server's rate, so after a
-/// read that emptied the socket we let this much time's worth collect.
-const PAUSE: Duration = Duration::from_millis(2);
-const FULL_READ_BYTES: usize = 256 << 10;
+/// read that emptied the socket we let more collect.
+#[derive(Clone, Copy)]
+struct Pace {
+    pause: Duration,
+    /// A read of less than this has emptied the socket.
+    full_read_bytes: usize,
+}
+
+const USUAL: Pace = Pace { pause: Duration::from_millis(2), full_read_bytes: BUFFER_BYTES };
+/// On loopback the sender also pays for delivering each packet. Behind a narrow window that stays shut for most of the
+/// pause, it gathers its messages into large ones. Over a network, the window must be free to grow with the latency.
+const NARROW: Pace = Pace { pause: Duration::from_millis(10), full_read_bytes: 8 << 10 };
+const NARROW_WINDOW_BYTES: usize = 32 << 10;
 
 pub(super) struct PacedSocket {
     socket: Socket,
+    pace: Pace,
     paced: bool,
     drained: bool,
 }
@@ -27,10 +40,10 @@ pub(super) struct PacedSocket {
 impl Read for PacedSocket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.paced && self.drained {
-            std::thread::sleep(PAUSE);
+            std::thread::sleep(self.pace.pause);
         }
         let bytes = self.socket.read(buffer)?;
-        self.drained = bytes < buffer.len().min(FULL_READ_BYTES);
+        self.drained = bytes < buffer.len().min(self.pace.full_read_bytes);
         Ok(bytes)
     }
 }
@@ -78,8 +91,8 @@ impl Transport {
             // The answer is read unbuffered, so that nothing sent in the clear can pass for part of the session.
             socket.write_all(&request).and_then(|()| socket.read_exact(&mut answer)).map_err(unreachable)?;
         }
-        let socket = PacedSocket { socket, paced: false, drained: false };
-        let mut stream = Buffered(BufReader::with_capacity(FULL_READ_BYTES, socket));
+        let socket = PacedSocket { socket, pace: USUAL, paced: false, drained: false };
+        let mut stream = Buffered(BufReader::with_capacity(BUFFER_BYTES, socket));
         let mut transport = match answer {
             [b'S'] => Self::Tls(Box::new(StreamOwned::new(tls::handshake(endpoint, &mut stream)?, stream))),
             [b'N'] if endpoint.ssl_mode <= SslMode::Prefer || is_local => Self::Plain(stream),
@@ -92,6 +105,15 @@ impl Transport {
         };
         transport.socket().socket.set_read_timeout(Some(READ_TIMEOUT)).map_err(unreachable)?;
         Ok(transport)
+    }
+
+    pub fn narrow_window_if_local(&mut self) {
+        let PacedSocket { socket, pace, .. } = self.socket();
+        let peer = socket.peer_addr().ok().and_then(|peer| peer.as_socket());
+        if peer.is_some_and(|peer| peer.ip().is_loopback()) && socket.set_recv_buffer_size(NARROW_WINDOW_BYTES).is_ok()
+        {
+            *pace = NARROW;
+        }
     }
 
     pub fn set_paced(&mut self, paced: bool) {
