@@ -129,7 +129,7 @@ fn each_missing_right_is_named_with_its_statement() {
 fn a_table_that_is_rewritten_between_the_snapshot_and_its_chunk_is_not_copied_as_empty() {
     let (server, scratch) = (Server::start(), Scratch::new());
     server.run(&format!(
-        "{ONE_TABLE} CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a SELECT generate_series(1, 200000);"
+        "{ONE_TABLE} CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a SELECT generate_series(1, 800000);"
     ));
     let mut running = scratch.start(&["run", &server.url(), "lake", "--once", "--set", "source.copy.connections=1"]);
     running.wait_for("copying public.t");
