@@ -33,6 +33,8 @@ mod copy;
 
 pub mod pipeline;
 
+pub mod audit;
+
 pub mod cli;
 
 pub use frazil_connector_api::{self as connector, Error, ErrorKind, Result};

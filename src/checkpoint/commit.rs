@@ -1,5 +1,6 @@
 //! Commits one checkpoint: a snapshot for each changed table, and then the seal.
 
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -7,10 +8,11 @@ use frazil_connector_api::{Boundary, Error, Result};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use iceberg::TableUpdate;
 use iceberg::spec::MAIN_BRANCH;
+use uuid::Uuid;
 
-use super::{Author, Outcome, Recovered, Retries, seal};
+use super::{Author, Outcome, Recovered, Retries, Staged, seal, staging};
 use crate::index::{self, Deletions};
-use crate::lake::records::{Origin, Positions, Progress, Record, STAGING_BRANCH, Seal, Staging};
+use crate::lake::records::{Notes, Origin, Positions, Progress, Record, Seal, Staging};
 use crate::lake::{Parent, SnapshotDraft, Table, TableCommit};
 use crate::writer::{Changes, Target, WriteContext};
 
@@ -21,11 +23,29 @@ pub(crate) struct Cut {
     pub boundary: Boundary,
     /// Committed in this order where the catalog takes one table at a time.
     pub members: Vec<Member>,
+    pub notes: Notes,
 }
 
 pub(crate) struct Member {
     pub target: Arc<Target>,
-    pub changes: Option<Changes>,
+    pub work: Work,
+}
+
+/// What a table has for a checkpoint, which may be nothing.
+pub(crate) enum Work {
+    Live(Option<Changes>),
+    /// With the id of the copy.
+    Copying(Uuid, Option<Staged>),
+}
+
+impl Member {
+    pub fn changes(&self) -> Option<&Changes> {
+        if let Work::Live(changes) = &self.work { changes.as_ref() } else { None }
+    }
+
+    fn is_idle(&self) -> bool {
+        matches!(self.work, Work::Live(None) | Work::Copying(_, None))
+    }
 }
 
 pub(crate) struct Committer {
@@ -38,15 +58,11 @@ pub(crate) struct Committer {
     last_review: Instant,
 }
 
-/// A changed table that has not landed yet.
-type Waiting<'a> = (&'a Target, &'a Changes);
-
 /// One attempt at one table's snapshot.
 struct Plan {
     commit: TableCommit,
-    progress: Progress,
-    deletions: Deletions,
-    delete_file: Option<String>,
+    /// For one on `main`.
+    main: Option<(Progress, Deletions, Vec<String>)>,
 }
 
 impl Committer {
@@ -63,15 +79,16 @@ impl Committer {
             floor: Positions { source: cut.boundary.position.clone() },
             complete_through: cut.boundary.time,
             sealed_at: chrono::Utc::now(),
+            copies: copies(cut, self.last_checkpoint + 1)?,
+            notes: cut.notes.clone(),
         };
         if self.last_review.elapsed() >= self.review_interval {
-            for member in cut.members.iter().filter(|member| member.changes.is_none()) {
+            for member in cut.members.iter().filter(|member| member.is_idle()) {
                 member.target.set_table(self.author.reload(&member.target.table(), seal.stamp).await?.0);
             }
             self.last_review = Instant::now();
         }
-        let mut waiting: Vec<Waiting<'_>> =
-            cut.members.iter().filter_map(|m| Some((&*m.target, m.changes.as_ref()?))).collect();
+        let mut waiting: Vec<_> = cut.members.iter().filter(|member| !member.is_idle()).collect();
         if !self.author.lake.catalog().commits_several_tables() {
             for table in std::mem::take(&mut waiting) {
                 self.land(&seal, vec![table], None).await?;
@@ -79,15 +96,20 @@ impl Committer {
         }
         self.land(&seal, waiting, Some(cut)).await?;
         self.last_checkpoint = seal.checkpoint;
+        cut.members.iter().filter_map(Member::changes).for_each(Changes::settle);
         Ok(seal)
     }
 
+    /// The checkpoints table as of the last seal.
+    pub fn seals(&self) -> &Table {
+        &self.seals
+    }
+
     /// Commits these tables together, with the seal of `sealing` if given, and goes on until all have landed.
-    async fn land(&mut self, seal: &Seal, mut waiting: Vec<Waiting<'_>>, sealing: Option<&Cut>) -> Result<()> {
+    async fn land(&mut self, seal: &Seal, mut waiting: Vec<&Member>, sealing: Option<&Cut>) -> Result<()> {
         let mut retries = Retries::default();
         loop {
-            let plans: Vec<_> =
-                waiting.iter().map(|&(target, changes)| self.plan(target, changes, seal).boxed()).collect();
+            let plans: Vec<_> = waiting.iter().map(|member| self.plan(member, seal).boxed()).collect();
             let plans: Vec<Plan> = futures::stream::iter(plans).buffered(CONCURRENT_TABLES).try_collect().await?;
             let mut commits: Vec<_> = plans.iter().map(|plan| plan.commit.clone()).collect();
             if let Some(cut) = sealing {
@@ -96,15 +118,20 @@ impl Committer {
 
             if let Some(tables) = retries.judge(self.author.lake.catalog().commit(commits).await?).await? {
                 let mut tables = tables.into_iter();
-                for (((target, changes), plan), table) in waiting.into_iter().zip(&plans).zip(tables.by_ref()) {
+                for ((member, plan), table) in waiting.into_iter().zip(&plans).zip(tables.by_ref()) {
+                    let target = &member.target;
                     target.set_table(table);
+                    let Some((changes, (progress, deletions, delete_files))) = member.changes().zip(plan.main.as_ref())
+                    else {
+                        continue;
+                    };
                     target.index.apply(&index::Commit {
-                        snapshot_id: plan.progress.snapshot_id,
-                        sequence_number: plan.progress.sequence_number,
+                        snapshot_id: progress.snapshot_id,
+                        sequence_number: progress.sequence_number,
                         clears: changes.cleared_at.is_some(),
                         segments: changes.cleared_at.unwrap_or(0)..=changes.last_segment,
-                        deletions: &plan.deletions,
-                        delete_file: plan.delete_file.as_deref(),
+                        deletions,
+                        delete_files,
                     });
                     target.index.settle(changes.last_segment).await?;
                 }
@@ -115,16 +142,17 @@ impl Committer {
             // The seal is read first. It lands last, so if it has, the tables are then seen to have landed too.
             let (seals, sealed) = self.author.reload(&self.seals, seal.stamp).await?;
             self.seals = seals;
-            for (target, changes) in std::mem::take(&mut waiting) {
+            for member in std::mem::take(&mut waiting) {
+                let target = &member.target;
                 let (table, outcome) = self.author.reload(&target.table(), seal.stamp).await?;
                 target.set_table(table.clone());
                 if outcome == Outcome::NotLanded {
-                    waiting.push((target, changes));
-                    continue;
+                    waiting.push(member);
+                } else if let Some(changes) = member.changes() {
+                    // Any of our attempts may be the one that landed, so its deletes are read from the table.
+                    target.index.catch_up(&self.context.storage, &table).await?;
+                    target.index.settle(changes.last_segment).await?;
                 }
-                // Any of our attempts may be the one that landed, so its deletes are read from the table.
-                target.index.catch_up(&self.context.storage, &table).await?;
-                target.index.settle(changes.last_segment).await?;
             }
             match (sealed, waiting.is_empty()) {
                 (Outcome::Landed, false) => {
@@ -137,18 +165,32 @@ impl Committer {
         }
     }
 
-    async fn plan(&self, target: &Target, changes: &Changes, seal: &Seal) -> Result<Plan> {
+    async fn plan(&self, member: &Member, seal: &Seal) -> Result<Plan> {
+        match &member.work {
+            Work::Live(Some(changes)) => self.plan_main(&member.target, changes, seal).await,
+            Work::Copying(_, Some(staged)) => Ok(Plan {
+                commit: staged.build(&self.context.storage, &member.target.table(), seal).await?,
+                main: None,
+            }),
+            _ => Err(Error::bug("an idle table is being committed")),
+        }
+    }
+
+    async fn plan_main(&self, target: &Target, changes: &Changes, seal: &Seal) -> Result<Plan> {
         let mut files = changes.data_files().await?;
-        let (deletions, delete_file) = changes.resolve(&self.context, target).await?;
-        files.extend(delete_file.clone());
+        let (deletions, delete_files) = changes.resolve(&self.context, target).await?;
+        let delete_locations = delete_files.iter().map(|file| file.file_path().to_owned()).collect();
+        files.extend(delete_files);
 
         let base = target.table();
         let parent = if changes.cleared_at.is_some() { Parent::Replace } else { Parent::Extend };
         let mut draft = SnapshotDraft::new(MAIN_BRANCH, parent, files);
         draft.summary = seal::summary(seal.checkpoint, &seal.floor)?;
-        let origin = &changes.mapping.origin;
-        let is_redefined = parent == Parent::Replace || Origin::read(&base)?.as_ref() != Some(origin);
-        draft.new_schema = is_redefined.then(|| changes.mapping.schema.clone());
+        let (origin, stored) = (&changes.mapping.origin, Origin::read(&base)?);
+        let is_redefined = parent == Parent::Replace || stored.as_ref() != Some(origin);
+        if is_redefined {
+            (draft.new_schema, draft.new_spec) = (Some(changes.mapping.schema.clone()), Some(changes.mapping.spec()?));
+        }
         let progress = Progress {
             stamp: seal.stamp,
             checkpoint: seal.checkpoint,
@@ -159,27 +201,36 @@ impl Committer {
 
         let mut commit = draft.build(&self.context.storage, &base).await?;
         commit.updates.push(progress.to_update()?);
-        commit.updates.extend(is_redefined.then(|| origin.to_update()).transpose()?);
-        end_staging(&mut commit);
-        Ok(Plan { commit, progress, deletions, delete_file: delete_file.map(|file| file.file_path().to_owned()) })
+        if is_redefined {
+            let unset = stored.into_iter().flat_map(|stored| stored.properties.into_keys());
+            let removals = unset.filter(|key| !origin.properties.contains_key(key)).collect();
+            let updates = origin.properties.clone().into_iter().chain(origin.to_properties()?).collect();
+            commit.updates.extend([TableUpdate::RemoveProperties { removals }, TableUpdate::SetProperties { updates }]);
+        }
+        staging::end(&mut commit);
+        Ok(Plan { commit, main: Some((progress, deletions, delete_locations)) })
     }
 }
 
-/// Whatever was staged is either published by this commit or abandoned. Its snapshots go with the branch: left for
-/// expiry, they could take the published files with them.
-fn end_staging(commit: &mut TableCommit) {
-    if commit.base.metadata().properties().contains_key(Staging::PROPERTY) {
-        commit.require_head(STAGING_BRANCH);
-        commit.updates.push(TableUpdate::RemoveSnapshotRef { ref_name: STAGING_BRANCH.into() });
-        commit.updates.push(TableUpdate::RemoveSnapshots { snapshot_ids: commit.base.lineage(STAGING_BRANCH) });
-        commit.updates.push(TableUpdate::RemoveProperties { removals: vec![Staging::PROPERTY.into()] });
+/// What the seal of that checkpoint says of the copies.
+fn copies(cut: &Cut, checkpoint: u64) -> Result<BTreeMap<Uuid, Option<u64>>> {
+    let mut copies = BTreeMap::new();
+    for Member { target, work } in &cut.members {
+        let Work::Copying(id, staged) = work else { continue };
+        let is_ours = |record: &Staging| record.copy.as_ref().is_some_and(|(origin, _)| origin.copy == *id);
+        let recorded = match staged {
+            Some(_) => Some(checkpoint),
+            None => Staging::read(&target.table())?.filter(is_ours).map(|record| record.checkpoint),
+        };
+        copies.insert(target.table().metadata().uuid(), recorded);
     }
+    Ok(copies)
 }
 
-/// Each member with the record that it has, or will have once the plans land.
+/// Each live member with the record that it has, or will have once the plans land.
 fn listing(cut: &Cut, plans: &[Plan]) -> Result<Vec<(Table, Progress)>> {
-    let planned: std::collections::HashMap<_, _> =
-        plans.iter().map(|plan| (plan.commit.base.name(), &plan.progress)).collect();
+    let planned: HashMap<_, _> =
+        plans.iter().filter_map(|plan| Some((plan.commit.base.name(), &plan.main.as_ref()?.0))).collect();
     let list = |member: &Member| {
         let table = member.target.table();
         let progress = match planned.get(table.name()) {
@@ -190,5 +241,5 @@ fn listing(cut: &Cut, plans: &[Plan]) -> Result<Vec<(Table, Progress)>> {
         };
         Ok((table, progress))
     };
-    cut.members.iter().map(list).collect()
+    cut.members.iter().filter(|member| matches!(member.work, Work::Live(_))).map(list).collect()
 }

@@ -23,15 +23,16 @@ impl<'a> Freshness<'a> {
         Self { lake, seals: HashMap::new() }
     }
 
-    /// The last seal of the table's pipeline, if that lists it.
-    pub async fn seal_of(&mut self, table: &Table) -> Result<Option<Seal>> {
+    /// The last seal of the table's pipeline, and whether it lists the table.
+    pub async fn seal_of(&mut self, table: &Table) -> Result<Option<(Seal, bool)>> {
         let Some(Owner { name, .. }) = Owner::read(table)? else { return Ok(None) };
         if !self.seals.contains_key(&name) {
             let last = self.last_seal(&name).await?;
             self.seals.insert(name.clone(), last);
         }
-        let listing = self.seals[&name].as_ref().filter(|(_, members)| members.contains_key(&table.metadata().uuid()));
-        Ok(listing.map(|(seal, _)| seal.clone()))
+        Ok(self.seals[&name]
+            .as_ref()
+            .map(|(seal, members)| (seal.clone(), members.contains_key(&table.metadata().uuid()))))
     }
 
     async fn last_seal(&self, pipeline: &str) -> Result<Option<Listing>> {

@@ -28,7 +28,10 @@ pub(super) fn check(table: &Table) -> Result<()> {
         )));
     }
     if newer.iter().any(|snapshot| snapshot.summary().operation != Operation::Replace) {
-        tracing::warn!("another engine has written rows to {}, so it may differ from its source", table.name());
+        tracing::warn!(
+            "another engine has written rows to {}, so it may differ from its source; `frazil verify` will tell",
+            table.name()
+        );
     }
     Ok(())
 }

@@ -10,9 +10,10 @@
 //!    follows. It is never rebased over another seal, and lists our own snapshots, never a table's current head.
 //! 2. **Every record moves an asserted ref** (`lake::SnapshotDraft`). A catalog can assert a snapshot but not a
 //!    property, so no record is committed without a snapshot.
-//! 3. **Acknowledge only a sealed floor** (`pipeline`). The source keeps whatever a recovery could ask for.
+//! 3. **Acknowledge only a sealed floor** (`pipeline`). The source keeps whatever a recovery could ask for. A copy's
+//!    staged changes are part of each checkpoint, so they never hold the floor back.
 //! 4. **Recover from the last seal** (`recovery`). Each table drops what it already has, and the first cut is not
-//!    before the highest table position. The floor vouches only for the tables that the seal lists.
+//!    before the highest table position. The floor vouches only for the tables and copies that the seal lists.
 //! 5. **Reload after a conflict or an unknown outcome** (`fence`). The commit id says whether our commit landed,
 //!    nothing happened, or another writer is at work. Files of a failed commit are left alone: it may yet land.
 //! 6. **Never continue across a gap** (the connector, and `history` for a table that was rolled back).
@@ -23,8 +24,10 @@ mod freshness;
 mod history;
 mod recovery;
 mod seal;
+mod staging;
 
-pub(crate) use self::commit::{Committer, Cut, Member};
+pub(crate) use self::commit::{Committer, Cut, Member, Work};
 pub(crate) use self::fence::{Author, Outcome, Retries};
 pub(crate) use self::freshness::Freshness;
 pub(crate) use self::recovery::{Recovered, Standing, find_pipeline};
+pub(crate) use self::staging::Staged;

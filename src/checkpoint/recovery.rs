@@ -7,7 +7,7 @@ use futures::StreamExt;
 use uuid::Uuid;
 
 use super::{history, seal};
-use crate::lake::records::{Owner, Progress, Record, Seal, checkpoints_table, stamps};
+use crate::lake::records::{CopyPlan, Origin, Owner, Progress, Record, Seal, Staging, checkpoints_table, stamps};
 use crate::lake::{Lake, Table};
 
 const CONCURRENT_LOADS: usize = 16;
@@ -81,16 +81,33 @@ impl Recovered {
             if Owner::read(&table)?.is_some_and(|owner| owner.pipeline == pipeline.uuid) {
                 highest_epoch =
                     stamps(&table)?.iter().flatten().fold(highest_epoch, |most, stamp| most.max(stamp.epoch));
-                last_checkpoint =
-                    last_checkpoint.max(Progress::read(&table)?.map_or(0, |progress| progress.checkpoint));
+                let checkpoints =
+                    [Progress::read(&table)?.map(|r| r.checkpoint), Staging::read(&table)?.map(|r| r.checkpoint)];
+                last_checkpoint = checkpoints.into_iter().flatten().fold(last_checkpoint, u64::max);
                 tables.insert(table.name().clone(), table);
             }
         }
         Ok(Self { pipeline, seals, seal, tables, highest_epoch, last_checkpoint, listed })
     }
 
+    /// Where the source has promised to keep its log from.
     pub fn floor(&self) -> Option<&Position> {
-        self.seal.as_ref().map(|seal| &seal.floor.source)
+        self.seal.as_ref().filter(|seal| !seal.notes.is_detached).map(|seal| &seal.floor.source)
+    }
+
+    /// The table's staged copy, if it can go on, and from where.
+    pub fn staged(&self, table: &Table, source: &dyn Source) -> Result<Option<(Origin, CopyPlan, Position)>> {
+        let (Some(seal), Some(Staging { checkpoint, position, copy: Some((origin, plan)), .. })) =
+            (&self.seal, Staging::read(table)?)
+        else {
+            return Ok(None);
+        };
+        Ok(if checkpoint > seal.checkpoint && source.covers(&position.source, &seal.floor.source) {
+            Some((origin, plan, position.source))
+        } else {
+            (seal.copies.get(&table.metadata().uuid()) == Some(&Some(checkpoint)))
+                .then(|| (origin, plan, seal.floor.source.clone()))
+        })
     }
 
     pub fn standing(&self, table: &Table, source: &dyn Source) -> Result<Standing> {
@@ -100,20 +117,19 @@ impl Recovered {
             let cause = format!("{} was set back to checkpoint {}, behind its seal", table.name(), progress.checkpoint);
             return Ok(Standing::RolledBack(Error::gap(cause)));
         }
-        match history::check(table) {
-            Err(gap) if *gap.kind() == ErrorKind::Gap => return Ok(Standing::RolledBack(gap)),
-            checked => checked?,
-        }
         let own = progress.position.source;
-        let Some(seal) = &self.seal else { return Ok(Standing::At(own)) };
         // An older record that the seal passed over may be of a log that has since been given up, so its position
         // proves nothing, however far on it seems.
-        let is_after_seal = progress.checkpoint > seal.checkpoint;
-        Ok(match listed {
-            _ if is_after_seal && source.covers(&own, &seal.floor.source) => Standing::At(own),
-            Some(_) => Standing::At(seal.floor.source.clone()),
-            None => Standing::Unvouched,
-        })
+        let position = match &self.seal {
+            None => own,
+            Some(seal) if progress.checkpoint > seal.checkpoint && source.covers(&own, &seal.floor.source) => own,
+            Some(seal) if listed.is_some() => seal.floor.source.clone(),
+            Some(_) => return Ok(Standing::Unvouched),
+        };
+        match history::check(table) {
+            Err(gap) if *gap.kind() == ErrorKind::Gap => Ok(Standing::RolledBack(gap)),
+            checked => checked.map(|()| Standing::At(position)),
+        }
     }
 
     /// Whether another process has sealed since this was read, which would explain what looks like a gap.

@@ -33,8 +33,8 @@ const COLUMNS: [(&str, ColumnType); 11] = [
 const CHECKPOINT_FIELD: i32 = 1;
 
 pub(super) fn mapping(name: TableName) -> Result<Mapping> {
-    let columns = COLUMNS.into_iter().map(|(name, column_type)| Column { name: name.into(), column_type }).collect();
-    Mapping::fresh(Arc::new(TableSchema { name, columns, key: vec![], lineage: String::new() }), None)
+    let columns = COLUMNS.into_iter().map(|(name, column_type)| Column::new(name, column_type)).collect();
+    Mapping::own(Arc::new(TableSchema { name, columns, key: vec![], lineage: String::new() }), None)
 }
 
 /// What a snapshot's summary repeats of its checkpoint, for people and tools. Recovery does not rely on it.
@@ -51,7 +51,7 @@ pub(super) async fn build(
 ) -> Result<TableCommit> {
     let mapping = mapping(seals.name().clone())?;
     let floor = serde_json::to_string(&seal.floor).or_bug()?;
-    let mut rows = BatchBuilder::new(mapping.source());
+    let mut rows = BatchBuilder::new(mapping.table());
     let mut push_row = |member: [Cell<'_>; 6]| {
         let head = [
             Cell::Long(seal.checkpoint as i64),
@@ -82,6 +82,9 @@ pub(super) async fn build(
     file.write(mapping.lake_batch(rows.finish()?.rows.columns().to_vec())?).await?;
     let mut draft = SnapshotDraft::new(MAIN_BRANCH, Parent::Extend, file.finish().await?.into_iter().collect());
     draft.summary = summary(seal.checkpoint, &seal.floor)?;
+    if let Some(moved) = seal.notes.moved.as_ref().filter(|moved| moved.to == seal.floor.source) {
+        draft.summary.insert("frazil.moved-from".into(), moved.from.to_string());
+    }
     let mut commit = draft.build(storage, seals).await?;
     commit.updates.push(seal.to_update()?);
     Ok(commit)

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, TimestampMicrosecondType};
-use arrow_array::{Array, ArrayRef, RecordBatch, StringArray};
+use arrow_array::{Array, ArrayRef, ListArray, RecordBatch, StringArray};
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_json::writer::{Encoder, EncoderFactory, EncoderOptions, LineDelimited, NullableEncoder};
 use arrow_schema::{ArrowError, DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
@@ -130,7 +130,7 @@ impl<W: Write + Send> Sink<W> {
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         match &mut self.writer {
             Writer::Table { out, page, pages } => {
-                let (batch, options) = (for_text(batch).context(FAILED)?, FormatOptions::new().with_null("NULL"));
+                let (batch, options) = (flat(batch).context(FAILED)?, FormatOptions::new().with_null("NULL"));
                 let columns = batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options));
                 let columns: Vec<_> = columns.collect::<Result<_, _>>().context(FAILED)?;
                 for row in 0..batch.num_rows() {
@@ -173,48 +173,68 @@ fn write_page(out: &mut impl Write, schema: &Schema, page: &mut Vec<Vec<String>>
 
 fn write_csv(out: &mut impl Write, batch: &RecordBatch, header: bool) -> Result<(), ArrowError> {
     let mut writer = arrow_csv::WriterBuilder::new().with_header(header).build(Vec::new());
-    writer.write(&for_text(batch)?)?;
+    writer.write(&flat(batch)?)?;
     Ok(out.write_all(&writer.into_inner())?)
 }
 
-/// Spells out what Arrow would print as bare bytes, or not at all: uuids, and dates past the year 262,142.
 fn for_text(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
+    with_columns(batch, batch.columns().iter().map(spelt).collect::<Result<_, _>>()?)
+}
+
+/// For formats that have no lists, where each becomes its JSON.
+fn flat(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
+    let (batch, options) = (for_text(batch)?, EncoderOptions::default().with_encoder_factory(Arc::new(Floats)));
+    let json = |(field, column): (&FieldRef, &ArrayRef)| -> Result<ArrayRef, ArrowError> {
+        if !field.data_type().is_nested() {
+            return Ok(column.clone());
+        }
+        let mut encoder = arrow_json::writer::make_encoder(field, column, &options)?;
+        let texts = (0..column.len()).map(|row| {
+            let mut text = Vec::new();
+            column.is_valid(row).then(|| encoder.encode(row, &mut text)).and_then(|()| String::from_utf8(text).ok())
+        });
+        Ok(Arc::new(texts.collect::<StringArray>()))
+    };
+    with_columns(&batch, batch.schema_ref().fields().iter().zip(batch.columns()).map(json).collect::<Result<_, _>>()?)
+}
+
+fn with_columns(batch: &RecordBatch, columns: Vec<ArrayRef>) -> Result<RecordBatch, ArrowError> {
+    let fields = batch.schema_ref().fields().iter().zip(&columns);
+    let fields = fields.map(|(field, column)| Field::new(field.name(), column.data_type().clone(), true));
+    RecordBatch::try_new(Arc::new(Schema::new(fields.collect::<Vec<_>>())), columns)
+}
+
+/// Spells out what Arrow would print as bare bytes, or not at all: uuids, and dates past the year 262,142.
+fn spelt(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    if let Some(lists) = column.as_list_opt::<i32>() {
+        let elements = spelt(lists.values())?;
+        let element = Arc::new(Field::new_list_field(elements.data_type().clone(), true));
+        return Ok(Arc::new(ListArray::try_new(element, lists.offsets().clone(), elements, lists.nulls().cloned())?));
+    }
     let date = |days: i64| match date_of(days) {
         (year @ 0..=9999, month, day) => format!("{year:04}-{month:02}-{day:02}"),
         (year, month, day) => format!("{year:+05}-{month:02}-{day:02}"),
     };
-    let spelt = |column: &ArrayRef| -> Option<StringArray> {
-        Some(match column.data_type() {
-            DataType::FixedSizeBinary(16) => {
-                let uuid = |bytes| uuid::Uuid::from_slice(bytes).ok().map(|uuid| uuid.to_string());
-                column.as_fixed_size_binary().iter().map(|bytes| uuid(bytes?)).collect()
-            }
-            DataType::Date32 => {
-                column.as_primitive::<Date32Type>().iter().map(|days| Some(date(days?.into()))).collect()
-            }
-            DataType::Timestamp(TimeUnit::Microsecond, zone) => {
-                let instant = |micros: i64| {
-                    let time = chrono::DateTime::from_timestamp_micros(micros.rem_euclid(MICROS_PER_DAY))?.time();
-                    Some(format!(
-                        "{}T{time}{}",
-                        date(micros.div_euclid(MICROS_PER_DAY)),
-                        if zone.is_some() { "Z" } else { "" }
-                    ))
-                };
-                column.as_primitive::<TimestampMicrosecondType>().iter().map(|micros| instant(micros?)).collect()
-            }
-            _ => return None,
-        })
+    let texts: StringArray = match column.data_type() {
+        DataType::FixedSizeBinary(16) => {
+            let uuid = |bytes| uuid::Uuid::from_slice(bytes).ok().map(|uuid| uuid.to_string());
+            column.as_fixed_size_binary().iter().map(|bytes| uuid(bytes?)).collect()
+        }
+        DataType::Date32 => column.as_primitive::<Date32Type>().iter().map(|days| Some(date(days?.into()))).collect(),
+        DataType::Timestamp(TimeUnit::Microsecond, zone) => {
+            let instant = |micros: i64| {
+                let time = chrono::DateTime::from_timestamp_micros(micros.rem_euclid(MICROS_PER_DAY))?.time();
+                Some(format!(
+                    "{}T{time}{}",
+                    date(micros.div_euclid(MICROS_PER_DAY)),
+                    if zone.is_some() { "Z" } else { "" }
+                ))
+            };
+            column.as_primitive::<TimestampMicrosecondType>().iter().map(|micros| instant(micros?)).collect()
+        }
+        _ => return Ok(column.clone()),
     };
-    let columns: Vec<ArrayRef> =
-        batch.columns().iter().map(|column| spelt(column).map_or(column.clone(), |text| Arc::new(text))).collect();
-    let fields = batch
-        .schema_ref()
-        .fields()
-        .iter()
-        .zip(&columns)
-        .map(|(field, column)| Field::new(field.name(), column.data_type().clone(), true));
-    RecordBatch::try_new(Arc::new(Schema::new(fields.collect::<Vec<_>>())), columns)
+    Ok(Arc::new(texts))
 }
 
 /// JSON has no NaN or infinity, and Arrow would write them as null. They become strings.

@@ -27,7 +27,39 @@ pub(super) struct PipelineArgs {
     secrets_dir: Option<PathBuf>,
 }
 
+#[derive(Args)]
+pub(super) struct SelectionArgs {
+    /// Follow only the tables that match, or with ! in front, not those; can be repeated
+    #[arg(long, value_name = "GLOB")]
+    tables: Vec<String>,
+
+    /// The key of every table that the document gives none
+    #[arg(long, value_name = "COL[,COL]", value_delimiter = ',')]
+    key: Vec<String>,
+}
+
+impl SelectionArgs {
+    pub fn apply(&self, mut draft: Draft) -> Result<Draft> {
+        if !self.tables.is_empty() {
+            draft.set("source.tables", self.tables.clone().into())?;
+        }
+        if !self.key.is_empty() {
+            draft.set("defaults.key", self.key.iter().map(|column| column.trim()).collect())?;
+        }
+        Ok(draft)
+    }
+}
+
 impl PipelineArgs {
+    /// Takes out the one `--set` that names no key.
+    pub fn take_bare_value(&mut self) -> Result<Option<String>> {
+        let mut bare = self.assignments.extract_if(.., |set| !set.contains('=') || set.trim_start().starts_with('{'));
+        match (bare.next(), bare.next()) {
+            (only, None) => Ok(only),
+            _ => Err(Error::usage("`--set` gives two positions").remedy("give one")),
+        }
+    }
+
     pub fn draft(&self) -> Result<Draft> {
         let mut draft = match &self.lake {
             Some(lake) => {
@@ -71,7 +103,7 @@ fn lake_section(path: &Path) -> Result<LakeSection> {
     if is_document && !path.is_dir() {
         Ok(Draft::read(path)?.finish()?.lake)
     } else {
-        Ok(LakeSection { path: path.into() })
+        Ok(LakeSection { path: path.into(), namespace: None })
     }
 }
 

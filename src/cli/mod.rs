@@ -1,13 +1,16 @@
 //! The command line. Results go to standard output; logs, progress and errors to standard error.
 
+mod check;
 mod drop;
 mod formats;
 mod location;
+mod position;
 mod progress;
 mod run;
 mod scan;
 mod tables;
 mod text;
+mod verify;
 
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
@@ -27,7 +30,8 @@ use crate::config::redact;
     after_help = "Examples:
   frazil run postgres://app@db/shop ./lake
   frazil tables ./lake
-  frazil scan ./lake public.orders --limit 10"
+  frazil scan ./lake public.orders --limit 10
+  frazil verify postgres://app@db/shop ./lake"
 )]
 struct Cli {
     #[command(subcommand)]
@@ -37,8 +41,11 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Run),
+    Check(check::Check),
+    Verify(verify::Verify),
     Tables(tables::Tables),
     Scan(scan::Scan),
+    Position(position::Position),
     Drop(drop::Drop),
 }
 
@@ -59,6 +66,9 @@ pub fn main() -> ExitCode {
         let outcome = runtime.block_on(async {
             match cli.command {
                 Command::Run(command) => command.execute(&bars).await,
+                Command::Check(command) => command.execute().await,
+                Command::Verify(command) => command.execute().await,
+                Command::Position(command) => command.execute().await.map(|()| ExitCode::SUCCESS),
                 Command::Tables(command) => command.execute().await.map(|()| ExitCode::SUCCESS),
                 Command::Scan(command) => command.execute().await.map(|()| ExitCode::SUCCESS),
                 Command::Drop(command) => command.execute().await.map(|()| ExitCode::SUCCESS),

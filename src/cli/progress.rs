@@ -38,9 +38,10 @@ fn draw_copies(
     copies: &mut BTreeMap<TableName, ProgressBar>,
     report: &Report,
 ) {
-    // Tables are copied in name order, so the last ones to have begun are those under way.
     let begun = report.tables.iter().filter_map(|(name, table)| Some((name, table.copy.filter(|copy| copy.rows > 0)?)));
-    let shown: BTreeMap<_, _> = begun.rev().take(MAX_BARS).collect();
+    let mut begun: Vec<_> = begun.collect();
+    begun.sort_by_key(|(_, copy)| copy.estimated_rows.saturating_sub(copy.rows));
+    let shown: BTreeMap<_, _> = begun.into_iter().rev().take(MAX_BARS).collect();
     copies.retain(|name, bar| {
         if !shown.contains_key(name) {
             bar.finish_and_clear();
@@ -60,7 +61,8 @@ fn draw_copies(
 
 fn describe(report: &Report) -> String {
     let copying = report.tables.values().filter(|table| table.copy.is_some()).count() as u64;
-    if !report.is_following {
+    let stopped = report.tables.values().filter(|table| table.stopped.is_some()).count();
+    if !report.is_following || copying == report.tables.len() as u64 {
         return if copying > 0 { format!("copying {}", counted(copying, "table")) } else { "starting".into() };
     }
     let committed =
@@ -70,6 +72,8 @@ fn describe(report: &Report) -> String {
         format!("{} committed", counted(committed.sum(), "change")),
         format!("{} waiting", count(report.pending_changes)),
     ];
+    parts.extend((copying > 0).then(|| format!("{copying} being copied")));
+    parts.extend((stopped > 0).then(|| format!("{stopped} stopped")));
     parts.extend(report.checkpoint.map(|number| format!("checkpoint {number}")));
     let lag = report.complete_through.and_then(|time| (chrono::Utc::now() - time).to_std().ok());
     parts.extend(lag.map(|lag| format!("as of {} ago", text::duration(lag))));

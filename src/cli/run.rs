@@ -4,12 +4,12 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use frazil_connector_api::{Context, ErrorKind, Result};
+use frazil_connector_api::{Context, ErrorKind, Purpose, Result};
 use indicatif::MultiProgress;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::location::PipelineArgs;
+use super::location::{PipelineArgs, SelectionArgs};
 use super::text::{self, count, counted, program, shell_word};
 use super::{note, print, progress, report};
 use crate::lake::records::OWN_NAMESPACE;
@@ -30,41 +30,36 @@ pub(super) struct Run {
     #[arg(long)]
     once: bool,
 
-    /// Follow only the tables that match, or with ! in front, not those; can be repeated
-    #[arg(long, value_name = "GLOB")]
-    tables: Vec<String>,
+    /// Copy the tables once, and leave nothing on the source
+    #[arg(long)]
+    copy_only: bool,
 
-    /// The key of every table that the document gives none
-    #[arg(long, value_name = "COL[,COL]", value_delimiter = ',')]
-    key: Vec<String>,
+    #[command(flatten)]
+    selection: SelectionArgs,
 }
 
 impl Run {
     pub async fn execute(self, bars: &MultiProgress) -> Result<ExitCode> {
         let started = Instant::now();
-        let mut draft = self.pipeline.draft()?;
-        if !self.tables.is_empty() {
-            draft.set("source.tables", self.tables.clone().into())?;
-        }
-        if !self.key.is_empty() {
-            draft.set("defaults.key", self.key.iter().map(|column| column.trim()).collect())?;
-        }
-        let document = draft.finish()?;
+        let document = self.selection.apply(self.pipeline.draft()?)?.finish()?;
         let lake = document.lake.path.display().to_string();
 
         let stop = stop_on_signal()?;
         let secrets = self.pipeline.secrets();
-        let Some(pipeline) = stop.run_until_cancelled(Pipeline::open(document, &secrets)).await.transpose()? else {
+        let purpose = if self.copy_only { Purpose::CopyOnly } else { Purpose::Follow };
+        let Some(pipeline) =
+            stop.run_until_cancelled(Pipeline::open_for(document, &secrets, purpose)).await.transpose()?
+        else {
             return Ok(ExitCode::SUCCESS);
         };
-        let options = RunOptions::default().once(self.once).until(stop);
+        let options = RunOptions::default().once(self.once).copy_only(self.copy_only).until(stop);
         let outcome = progress::showing(bars, pipeline.status(), pipeline.run(&options)).await;
 
         let last = pipeline.status().report();
-        let code = match &outcome {
-            Ok(()) => print(&summary(&last, &lake, started.elapsed())).map(|()| ExitCode::SUCCESS)?,
-            Err(error) => report(error),
-        };
+        if outcome.is_ok() || last.tables.values().any(|table| table.stopped.is_some()) {
+            print(&summary(&last, &lake, started.elapsed()))?;
+        }
+        let code = outcome.as_ref().map_or_else(report, |()| ExitCode::SUCCESS);
         let is_anothers =
             outcome.is_err_and(|error| matches!(error.kind(), ErrorKind::Superseded | ErrorKind::Occupied));
         if let Some(holder) = last.holds_log.filter(|_| !is_anothers) {
@@ -116,9 +111,15 @@ fn summary(report: &Report, lake: &str, elapsed: Duration) -> String {
         None => "Nothing has been committed.".into(),
     };
     if report.tables.values().any(|table| table.copy.is_some()) {
-        text += " The copy was cut short, and starts over at the next run.";
+        text += " A copy was cut short, and the next run takes it up again.";
     }
-    let readable = report.tables.iter().filter(|(name, table)| table.copy.is_none() && name.namespace != OWN_NAMESPACE);
+    for (name, _) in report.tables.iter().filter(|(_, table)| table.stopped.is_some()) {
+        text += &format!("\n{name} has stopped, and is copied again at the next run.");
+    }
+    let readable = report
+        .tables
+        .iter()
+        .filter(|(name, table)| table.copy.is_none() && table.stopped.is_none() && name.namespace != OWN_NAMESPACE);
     if let Some((name, _)) = readable.max_by_key(|(_, table)| table.rows) {
         text += &format!(
             "\nRead a table with:\n  {} scan {} {} --limit 10",

@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use chrono::{DateTime, SecondsFormat, Utc};
 use clap::Args;
 use frazil_connector_api::{Context, Result};
+use iceberg::spec::Type;
 use serde::Serialize;
 
 use super::location::open_lake;
 use super::print;
 use super::text::{self, count};
 use crate::checkpoint::Freshness;
-use crate::lake::records::{Owner, Progress, Record, Staging, is_own_table};
+use crate::lake::records::{Owner, Progress, Record, is_own_table};
 use crate::lake::{Lake, Table};
 use crate::reader::Scan;
 
@@ -39,6 +40,7 @@ struct Overview {
     namespace: String,
     name: String,
     state: &'static str,
+    stopped_because: Option<String>,
     pipeline: Option<String>,
     /// The counts are absent for another engine's table that we cannot read.
     rows: Option<u64>,
@@ -58,6 +60,7 @@ struct Detail {
     #[serde(flatten)]
     overview: Overview,
     columns: Vec<ColumnDetail>,
+    partition_by: Vec<String>,
     snapshots: Vec<SnapshotDetail>,
 }
 
@@ -101,11 +104,17 @@ impl Tables {
 
 async fn overview(lake: &Lake, table: &Table, freshness: &mut Freshness<'_>) -> Result<Overview> {
     let owner = Owner::read(table)?;
-    let seal = freshness.seal_of(table).await?;
+    let last = freshness.seal_of(table).await?;
+    let stopped = last.iter().flat_map(|(seal, _)| &seal.notes.stopped).find(|(name, _)| name == table.name());
+    let stopped_because = stopped.map(|(_, cause)| cause.clone());
+    let is_copying = last.as_ref().is_some_and(|(seal, _)| seal.copies.contains_key(&table.metadata().uuid()));
+    let seal = last.and_then(|(seal, is_listed)| is_listed.then_some(seal));
     let state = match &owner {
         None => "foreign",
         Some(owner) if is_own_table(&owner.name, table.name()) => "internal",
-        Some(_) if Staging::read(table)?.is_some() || Progress::read(table)?.is_none() => "copying",
+        Some(_) if stopped_because.is_some() => "stopped",
+        Some(_) if is_copying || Progress::read(table)?.is_none() => "copying",
+        Some(_) if seal.as_ref().is_some_and(|seal| seal.notes.is_detached) => "copied",
         Some(_) if seal.is_some() => "followed",
         Some(_) => "unfollowed",
     };
@@ -119,6 +128,7 @@ async fn overview(lake: &Lake, table: &Table, freshness: &mut Freshness<'_>) -> 
         namespace: table.name().namespace.clone(),
         name: table.name().name.clone(),
         state,
+        stopped_because,
         pipeline: owner.map(|owner| owner.name),
         rows: contents.map(|contents| contents.rows),
         deleted_rows: contents.map(|contents| contents.deleted_rows),
@@ -138,7 +148,10 @@ fn detail(table: &Table, overview: Overview) -> Detail {
     let columns = schema.as_struct().fields().iter().map(|field| ColumnDetail {
         id: field.id,
         name: field.name.clone(),
-        kind: field.field_type.to_string(),
+        kind: match &*field.field_type {
+            Type::List(list) => format!("list<{}>", list.element_field.field_type),
+            other => other.to_string(),
+        },
         required: field.required,
         key: schema.identifier_field_ids().any(|id| id == field.id),
     });
@@ -150,7 +163,10 @@ fn detail(table: &Table, overview: Overview) -> Detail {
         operation: snapshot.summary().operation.as_str().to_owned(),
         summary: snapshot.summary().additional_properties.clone().into_iter().collect(),
     });
-    Detail { overview, columns: columns.collect(), snapshots: snapshots.collect() }
+    let terms = metadata.default_partition_spec().fields().iter();
+    let terms =
+        terms.map(|term| format!("{}({})", term.transform, schema.name_by_field_id(term.source_id).unwrap_or("?")));
+    Detail { overview, columns: columns.collect(), partition_by: terms.collect(), snapshots: snapshots.collect() }
 }
 
 fn list(overviews: &[Overview]) -> String {
@@ -166,7 +182,11 @@ fn list(overviews: &[Overview]) -> String {
         row
     });
     let numbers = ["ROWS", "DATA FILES", "DELETE FILES", "DELETED ROWS", "SIZE", "LAG"].map(|heading| (heading, true));
-    text::columns([("TABLE", false), ("STATE", false)].into_iter().chain(numbers), rows)
+    let causes = overviews
+        .iter()
+        .filter_map(|table| Some(format!("{} has stopped: {}", table.table, table.stopped_because.as_ref()?)));
+    let causes: String = causes.map(|cause| format!("\n\n{}", text::printable(&cause))).collect();
+    text::columns([("TABLE", false), ("STATE", false)].into_iter().chain(numbers), rows) + &causes
 }
 
 fn describe(detail: &Detail) -> String {
@@ -194,12 +214,14 @@ fn describe(detail: &Detail) -> String {
             ),
         ]
     });
+    let partitioning = (!detail.partition_by.is_empty())
+        .then(|| format!("Partitioned by: {}\n", text::printable(&detail.partition_by.join(", "))));
     let headings = ["SNAPSHOT", "COMMITTED", "OPERATION", "CHECKPOINT", "ROWS ADDED", "ROWS REMOVED"];
     [
         list(std::slice::from_ref(&detail.overview)),
         text::columns([("COLUMN", false), ("TYPE", false), ("", false)], columns),
         text::columns(headings.into_iter().enumerate().map(|(index, heading)| (heading, index > 2)), snapshots),
-        format!("Metadata: {}", detail.overview.metadata_location),
+        partitioning.unwrap_or_default() + &format!("Metadata: {}", detail.overview.metadata_location),
     ]
     .join("\n\n")
 }

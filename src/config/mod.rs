@@ -1,17 +1,22 @@
 //! The pipeline document: its keys, their defaults, and what they mean together.
 
 mod load;
+mod partition;
 mod secret;
+mod table;
 mod values;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use frazil_connector_api::{Error, Result, Selection, TableName, TablePattern};
+use frazil_connector_api::{Error, Result, Selection, TablePattern, Wishes};
 use serde::Deserialize;
 
 pub use self::load::Draft;
+pub use self::partition::PartitionTerm;
 pub use self::secret::{Secrets, SourceUrl, redact};
+pub(crate) use self::table::Layout;
+pub use self::table::{Mode, OnBadValue, TableOptions};
 
 /// Below this, the writer's files would be too small to be of use.
 const MIN_MEMORY_BYTES: usize = 64 << 20;
@@ -66,6 +71,12 @@ pub struct SourceSection {
     pub copy: CopySection,
     /// The Postgres replication slot, in place of one named after the pipeline.
     pub slot: Option<String>,
+    /// Postgres publications that a DBA made, in place of the pipeline's own.
+    #[serde(default, deserialize_with = "values::names")]
+    pub publication: Vec<String>,
+    /// When the Postgres slot keeps more bytes of log than this, it is given up, which is a gap.
+    #[serde(default, deserialize_with = "values::some_bytes")]
+    pub max_retained_log: Option<u64>,
 }
 
 /// The values of `source.on_gap`.
@@ -86,11 +97,14 @@ pub enum OnGap {
 pub struct CopySection {
     /// How many chunks are read at once.
     pub connections: usize,
+    /// How many bytes all of them together read in a second at most.
+    #[serde(deserialize_with = "values::rate")]
+    pub max_rate: Option<u64>,
 }
 
 impl Default for CopySection {
     fn default() -> Self {
-        Self { connections: 4 }
+        Self { connections: 4, max_rate: None }
     }
 }
 
@@ -101,6 +115,8 @@ impl Default for CopySection {
 pub struct LakeSection {
     /// The folder that holds `catalog.db` and the tables.
     pub path: PathBuf,
+    /// The namespace of each table that is given none, where `{schema}` is the source's.
+    pub namespace: Option<String>,
 }
 
 /// The `checkpoint` section.
@@ -122,32 +138,6 @@ impl Default for CheckpointSection {
     }
 }
 
-/// The `defaults` section, or an entry of `tables`.
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(deny_unknown_fields, default, expecting = "a section of table options")]
-#[non_exhaustive]
-pub struct TableOptions {
-    /// The tables that an entry applies to.
-    #[serde(rename = "match", deserialize_with = "values::pattern")]
-    pub pattern: Option<TablePattern>,
-    /// The key's columns. By default, the source's own key.
-    #[serde(deserialize_with = "values::key")]
-    pub key: Option<Vec<String>>,
-    /// What to do with a value that its column cannot hold.
-    pub on_bad_value: Option<OnBadValue>,
-}
-
-/// The values of `on_bad_value`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum OnBadValue {
-    /// Store NULL, and record the value in the pipeline's dead-letter table.
-    #[default]
-    DeadLetter,
-    /// Stop and say so.
-    Fail,
-}
-
 fn is_name_char(c: char) -> bool {
     c.is_alphanumeric() || c == '_' || c == '-'
 }
@@ -160,7 +150,7 @@ impl Document {
         self.name.clone().unwrap_or_else(derived)
     }
 
-    /// The tables to follow, with the keys given to them.
+    /// The tables to follow, with what is asked of each.
     pub fn selection(&self) -> Result<Selection> {
         let mut selection = Selection::new(&self.source.tables)?;
         let all = TablePattern::new("*")?;
@@ -169,14 +159,10 @@ impl Document {
                 selection.add_key(options.pattern.as_ref().unwrap_or(&all).clone(), key.clone());
             }
         }
+        let document = self.clone();
+        selection
+            .set_wishes(move |table| Wishes { named: document.named_columns(table), ..document.layout(table).columns });
         Ok(selection)
-    }
-
-    /// That table's `on_bad_value`.
-    pub fn on_bad_value(&self, table: &TableName) -> OnBadValue {
-        let applies = |options: &&TableOptions| options.pattern.as_ref().is_none_or(|pattern| pattern.matches(table));
-        let mut entries = self.tables.iter().chain([&self.defaults]).filter(applies);
-        entries.find_map(|options| options.on_bad_value).unwrap_or_default()
     }
 
     /// What the types of the keys cannot say. Fails with the key's path.
@@ -216,6 +202,28 @@ impl Document {
                 "it has no `match`",
                 "name its tables, as in `match: public.orders`",
             );
+        }
+        if self.defaults.name.is_some() {
+            return wrong(
+                "defaults.name",
+                "it would merge all tables into one",
+                "use `lake.namespace`, or an entry of `tables`",
+            );
+        }
+        let is_namespace = |text: &String| {
+            let rest = text.replace(table::SCHEMA, "_");
+            !rest.is_empty() && !rest.contains(['{', '}', '.']) && !rest.contains(char::is_control)
+        };
+        if self.lake.namespace.as_ref().is_some_and(|namespace| !is_namespace(namespace)) {
+            return wrong(
+                "lake.namespace",
+                "it cannot name a namespace",
+                "use a name without dots, in which {schema} may stand",
+            );
+        }
+        let entries = self.tables.iter().enumerate().map(|(index, options)| (format!("tables[{index}]"), options));
+        for (path, options) in entries.chain([("defaults".to_owned(), &self.defaults)]) {
+            options.validate().map_err(|(key, error)| (format!("{path}.{key}"), error))?;
         }
         self.selection().map(drop).map_err(|error| ("source.tables".to_owned(), error))
     }

@@ -1,12 +1,15 @@
-//! How the document spells sizes, durations, patterns and lists of names.
+//! How the document spells sizes, durations, patterns, types and lists of names.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use frazil_connector_api::TablePattern;
+use frazil_connector_api::{ColumnType, TablePattern};
 use itertools::Itertools;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
+
+use super::PartitionTerm;
 
 pub(super) fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
     let bytes = match Value::deserialize(deserializer)? {
@@ -14,6 +17,21 @@ pub(super) fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize,
         other => other.as_u64(),
     };
     bytes.and_then(|bytes| bytes.try_into().ok()).ok_or_else(|| Error::custom("expected a size such as 512MiB"))
+}
+
+pub(super) fn some_bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    match bytes(deserializer)? {
+        0 => Err(Error::custom("expected a size above zero, such as 50GiB")),
+        bytes => Ok(Some(bytes as u64)),
+    }
+}
+
+pub(super) fn rate<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    let size = |text: &str| text.trim().strip_suffix("/s")?.trim().parse::<bytesize::ByteSize>().ok();
+    let rate = Value::deserialize(deserializer)?.as_str().and_then(size).map(|size| size.as_u64());
+    rate.filter(|rate| *rate >= 1000)
+        .map(Some)
+        .ok_or_else(|| Error::custom("expected a rate such as 200MiB/s, from 1kB/s"))
 }
 
 pub(super) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
@@ -35,11 +53,42 @@ pub(super) fn names<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<St
     }
 }
 
-pub(super) fn key<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
+pub(super) fn columns<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
     let columns = names(deserializer)?;
     if columns.iter().all_unique() && columns.iter().all(|column| !column.is_empty()) {
         Ok(Some(columns))
     } else {
         Err(Error::custom("expected the names of different columns"))
     }
+}
+
+pub(super) fn partitioning<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<PartitionTerm>>, D::Error> {
+    let terms = names(deserializer)?.iter().map(|term| term.parse()).collect::<Result<_, ()>>();
+    terms.map(Some).map_err(|()| {
+        Error::custom(
+            "expected a list of columns, or of \"year(c)\", \"month(c)\", \"day(c)\", \"hour(c)\", \"bucket(N, c)\" and \
+             \"truncate(N, c)\", each in quotes",
+        )
+    })
+}
+
+pub(super) fn types<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, ColumnType>, D::Error> {
+    let named = Option::<BTreeMap<String, String>>::deserialize(deserializer).ok().map(Option::unwrap_or_default);
+    let parse = |(name, text): (String, String)| Some((name, text.parse().ok()?));
+    named.and_then(|named| named.into_iter().map(parse).collect()).ok_or_else(|| {
+        Error::custom(
+            "expected names, each with one of the types boolean, int, long, float, double, \"decimal(P,S)\", date, time, \
+             timestamp, timestamptz, string, uuid and binary",
+        )
+    })
+}
+
+/// A number or a boolean stands for its text.
+pub(super) fn properties<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, String>, D::Error> {
+    let text = |(key, value)| match value {
+        Value::String(text) => Ok((key, text)),
+        Value::Number(_) | Value::Bool(_) => Ok((key, value.to_string())),
+        _ => Err(Error::custom("expected names of properties, each with a plain value")),
+    };
+    Option::<BTreeMap<String, Value>>::deserialize(deserializer)?.into_iter().flatten().map(text).collect()
 }

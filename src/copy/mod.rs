@@ -1,102 +1,155 @@
-//! Copies tables from a snapshot of the source, so that readers never see half of one.
+//! Copies a table while the others stream, so that readers never see half of it. A first copy, an added table, a
+//! re-copy and a repair are all this.
 //!
-//! Chunks are read in parallel, and each is committed to the table's staging branch. `main` does not move here. The
-//! copy becomes the first segment of the table's writer, and the first checkpoint at or past the snapshot's position
-//! replaces the table's rows with it and with the changes since, in one commit. An interrupted copy starts over.
+//! 1. From the start of a copy, the table's changes are *staged*: written as they are, and committed to its staging
+//!    branch at each checkpoint (`stage`, `changes`). So the floor moves on.
+//! 2. Its chunks are read in parallel (`chunks`), and go to that branch too. After a crash, or when a snapshot has
+//!    grown old, those that remain are read from a later snapshot.
+//! 3. The changes since the first snapshot are replayed over the chunks by the table's ordinary writer (`replay`).
+//! 4. The writer is handed to the pipeline, whose next checkpoint replaces `main` in one commit.
+//!
+//! # Why several snapshots make one table
+//!
+//! A row that did not change between the first snapshot and the last is in exactly one chunk. Any other has a change in
+//! between, and replaying that by key removes every version of it, however many chunks had one. What the replay cannot
+//! give is an unchanged cell, since the row's previous version may be in no chunk, or a chunk may have a later row of
+//! that key. So a row that has one in that stretch is read again from the last snapshot, at its place in the replay.
+//!
+//! A table without a key cannot be replayed by key, and a log would show a change twice. They are read from one
+//! snapshot, and start over after a crash.
 
-mod staging;
+mod carry;
+mod changes;
+mod chunks;
+mod replay;
+mod stage;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use frazil_connector_api::{ChangeBatch, Chunk, Error, ErrorKind, Result, Snapshot, TableName};
-use futures::{FutureExt, StreamExt, TryStreamExt};
-use tokio::sync::mpsc;
+use frazil_connector_api::{
+    Boundary, ChangeBatch, Context, Position, Result, Snapshot, Source, TableName, TableSchema,
+};
+use futures::FutureExt;
+use futures::future::Shared;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
+use tokio::time::Instant;
+use uuid::Uuid;
 
-use self::staging::Stage;
-use crate::checkpoint::Author;
-use crate::config::OnBadValue;
-use crate::index::SegmentNumber;
-use crate::mapping::{Mapping, dead_letters};
-use crate::writer::{DataFiles, Segment, Target, WriteContext};
+pub(crate) use self::stage::{Stage, Tail};
+use crate::config::Document;
+use crate::resources::{Budget, Pool, Task, Throttle};
+use crate::writer::{TableWriter, WriteContext};
 
-/// A table to copy.
-pub(crate) struct Order {
-    pub target: Arc<Target>,
-    pub mapping: Arc<Mapping>,
-    pub on_bad_value: OnBadValue,
-}
+/// Each holds a connection, and the source's old row versions.
+const MAX_SNAPSHOTS: usize = 3;
 
 /// How a table's copy has come along.
 pub(crate) enum Step {
-    Planned { estimated_rows: u64 },
-    Read { rows: u64 },
+    Planned {
+        estimated_rows: u64,
+        rows: u64,
+    },
+    Read {
+        rows: u64,
+    },
+    /// These rows will be read again.
+    Yielded {
+        rows: u64,
+    },
 }
 
-pub(crate) struct Copy<'a> {
-    pub author: &'a Author,
-    pub context: &'a WriteContext,
-    pub snapshot: Box<dyn Snapshot>,
-    pub connections: usize,
-    pub dead_letters: mpsc::Sender<ChangeBatch>,
-    pub observe: &'a (dyn Fn(&TableName, Step) + Sync),
+/// What the copies tell the pipeline.
+pub(crate) enum Notice {
+    /// To be recorded, and then confirmed, so that they are committed no later than their rows.
+    DeadLetters(ChangeBatch, oneshot::Sender<()>),
+    /// A checkpoint would save work that has taken this long so far.
+    Progress(Duration),
+    /// A copy has ended.
+    Done(TableName, Uuid, Result<Box<Copied>>),
 }
 
-struct Job<'a> {
-    order: &'a Order,
-    segment: SegmentNumber,
-    stage: Stage,
-    /// The snapshot no longer shows the table.
-    is_spoilt: AtomicBool,
+/// A table's rows as of a boundary that the pipeline has passed, but for the last staged changes.
+pub(crate) struct Copied {
+    pub writer: TableWriter,
+    pub boundary: Boundary,
+    pub tail: Tail,
 }
 
-impl Copy<'_> {
-    /// Returns a segment for each order, or `None` where the table must be copied from a later snapshot.
-    pub async fn run(self, orders: &[Order]) -> Result<Vec<Option<Segment>>> {
-        let (mut jobs, mut chunks) = (Vec::new(), Vec::new());
-        for order in orders {
-            let planned = self.snapshot.chunks(order.mapping.name()).await?;
-            let estimated_rows = planned.iter().map(|chunk| chunk.estimated_rows).sum();
-            (self.observe)(order.mapping.name(), Step::Planned { estimated_rows });
-            chunks.extend(planned.into_iter().map(|chunk| (jobs.len(), chunk)));
-            let stage = Stage::new(order, self.snapshot.boundary().position.clone());
-            jobs.push(Job { order, segment: order.target.index.begin_segment(), stage, is_spoilt: false.into() });
-        }
-        let copies: Vec<_> = chunks.iter().map(|(job, chunk)| self.copy_chunk(&jobs[*job], chunk).boxed()).collect();
-        futures::stream::iter(copies).buffer_unordered(self.connections).try_collect::<()>().await?;
-        let segment = |job: Job<'_>| {
-            (!job.is_spoilt.into_inner()).then(|| Segment::of_new_rows(job.segment, job.stage.into_files()))
+type Observer = Box<dyn Fn(&TableName, Step) + Send + Sync>;
+
+/// A snapshot, for as long as any copy reads from it.
+pub(crate) struct Lease {
+    snapshot: Box<dyn Snapshot>,
+    taken: Instant,
+    _permit: OwnedSemaphorePermit,
+}
+
+/// What all of a pipeline's copies share.
+pub(crate) struct Copier {
+    source: Arc<dyn Source>,
+    document: Document,
+    /// For chunks, and for changes.
+    chunk_context: WriteContext,
+    context: WriteContext,
+    pool: Pool,
+    era: u32,
+    /// The last boundary that the pipeline has read. Absent when it reads no log.
+    through: Option<watch::Sender<Option<Position>>>,
+    notices: mpsc::UnboundedSender<Notice>,
+    observe: Observer,
+    connections: Semaphore,
+    snapshots: Arc<Semaphore>,
+    /// One table at a time is replayed, which bounds the memory that replays hold.
+    replays: Semaphore,
+    throttle: Throttle,
+}
+
+impl Copier {
+    pub fn new(
+        source: Arc<dyn Source>,
+        document: &Document,
+        (context, pool): (WriteContext, Pool),
+        era: u32,
+        has_log: bool,
+        observe: Observer,
+    ) -> (Arc<Self>, mpsc::UnboundedReceiver<Notice>) {
+        let (connections, (notices, receiver)) = (document.source.copy.connections, mpsc::unbounded_channel());
+        let copier = Self {
+            source,
+            document: document.clone(),
+            chunk_context: context.for_copies(Budget::new(document.memory), connections),
+            context,
+            pool,
+            era,
+            through: has_log.then(|| watch::Sender::new(None)),
+            notices,
+            observe,
+            connections: Semaphore::new(connections),
+            snapshots: Arc::new(Semaphore::new(MAX_SNAPSHOTS)),
+            replays: Semaphore::new(1),
+            throttle: Throttle::new(document.source.copy.max_rate),
         };
-        Ok(jobs.into_iter().map(segment).collect())
+        (Arc::new(copier), receiver)
     }
 
-    async fn copy_chunk(&self, job: &Job<'_>, chunk: &Chunk) -> Result<()> {
-        if job.is_spoilt.load(Ordering::Relaxed) {
-            return Ok(());
-        }
-        match self.read_and_stage(job, chunk).await {
-            Err(error) if matches!(error.kind(), ErrorKind::Recopy(_)) => job.is_spoilt.store(true, Ordering::Relaxed),
-            outcome => outcome?,
-        }
-        Ok(())
+    /// Every change up to here has been given to its stage.
+    pub fn reach(&self, position: &Position) {
+        self.through.as_ref().map(|through| through.send_replace(Some(position.clone())));
     }
 
-    async fn read_and_stage(&self, job: &Job<'_>, chunk: &Chunk) -> Result<()> {
-        let Order { target, mapping, on_bad_value } = job.order;
-        let mut files = DataFiles::new(self.context, target, mapping, job.segment);
-        let mut batches = self.snapshot.read(mapping.name(), chunk);
-        while let Some(batch) = batches.try_next().await? {
-            if let Some(letters) = dead_letters::screen(mapping, &batch, *on_bad_value).map_err(no_second_copy)? {
-                self.dead_letters.send(letters).await.map_err(|_| Error::bug("nobody takes dead letters"))?;
-            }
-            (self.observe)(mapping.name(), Step::Read { rows: batch.ops.len() as u64 });
-            files.write(move || Ok(batch.rows.columns().to_vec())).await?;
-        }
-        job.stage.commit(self.author, files.finish().await?).await
+    /// Tables that start together share their first snapshot, and so are copied as of one moment.
+    pub fn snapshot(self: &Arc<Self>, tables: Vec<Arc<TableSchema>>) -> Shared<Task<Arc<Lease>>> {
+        let (source, snapshots) = (self.source.clone(), self.snapshots.clone());
+        let take = async move {
+            let permit = snapshots.acquire_owned().await.or_bug()?;
+            Ok(Arc::new(Lease { snapshot: source.snapshot(&tables).await?, taken: Instant::now(), _permit: permit }))
+        };
+        take.boxed().shared()
     }
-}
 
-/// What stops a copy would stop the next one too.
-fn no_second_copy(error: Error) -> Error {
-    if matches!(error.kind(), ErrorKind::Recopy(_)) { error.into_kind(ErrorKind::Stop) } else { error }
+    /// A pipeline that has stopped listening is about to cancel its copies.
+    fn tell(&self, notice: Notice) {
+        let _ = self.notices.send(notice);
+    }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use frazil_connector_api::{Error, Result};
 use futures::{StreamExt, TryStreamExt};
+use iceberg::spec::Schema;
 use roaring::RoaringBitmap;
 
 use super::{Entry, IndexedFile, KeyIndex, Level, SegmentNumber, Standing, View};
@@ -13,6 +14,8 @@ use crate::reader::{FileRef, LiveFile, Projection, Rows, SnapshotFiles, read_fil
 
 /// A file with more rows than this gets several runs.
 const MAX_RUN_ENTRIES: usize = 1 << 19;
+/// Files with fewer rows than this share a run.
+const SHARED_RUN_ENTRIES: usize = 1 << 15;
 const MAX_CONCURRENT_FILES: usize = 4;
 /// Hides a file from lookups until the whole snapshot is indexed.
 const UNSEEN: Standing = Standing::Pending(SegmentNumber::MAX);
@@ -62,10 +65,9 @@ impl KeyIndex {
         }
 
         let count = unindexed.len();
-        let indexing =
-            futures::stream::iter(unindexed).map(|(file, deleted)| self.index_file(storage, table, file, deleted));
-        let concurrency = shared.workers.cores().min(MAX_CONCURRENT_FILES);
-        committed.extend(indexing.buffer_unordered(concurrency).try_collect::<Vec<_>>().await?);
+        for (number, file) in self.index_files(storage, table.metadata().current_schema(), unindexed, UNSEEN).await? {
+            committed.insert(number, IndexedFile { standing: Standing::Committed, ..file });
+        }
         {
             let mut state = shared.state();
             let files = Arc::make_mut(&mut state.view.files);
@@ -80,17 +82,55 @@ impl KeyIndex {
         Ok(count)
     }
 
+    /// Adds files of that schema that an earlier process wrote, as pending.
+    pub async fn adopt(
+        &self,
+        storage: &Storage,
+        schema: &Schema,
+        segment: SegmentNumber,
+        files: Vec<FileRef>,
+    ) -> Result<()> {
+        let files = files.into_iter().map(|file| (file, Arc::default())).collect();
+        self.index_files(storage, schema, files, Standing::Pending(segment)).await.map(drop)
+    }
+
+    async fn index_files(
+        &self,
+        storage: &Storage,
+        schema: &Schema,
+        files: Vec<(FileRef, Arc<RoaringBitmap>)>,
+        standing: Standing,
+    ) -> Result<Vec<(u32, IndexedFile)>> {
+        let register = |(file, deleted): (FileRef, Arc<RoaringBitmap>)| {
+            (self.shared.register(file.clone(), standing, deleted.clone()), IndexedFile { file, standing, deleted })
+        };
+        let files: Vec<_> = files.into_iter().map(register).collect();
+        let reads =
+            futures::stream::iter(files.clone()).map(|(number, file)| self.index_file(storage, schema, number, file));
+        let mut reads = reads.buffer_unordered(self.shared.workers.cores().min(MAX_CONCURRENT_FILES));
+        let (mut rests, mut entries) = (Vec::new(), 0);
+        while let Some(rest) = reads.try_next().await? {
+            entries += rest.1.len();
+            rests.push(rest);
+            if entries >= SHARED_RUN_ENTRIES {
+                self.shared.add_run(std::mem::take(&mut rests)).await?;
+                entries = 0;
+            }
+        }
+        self.shared.add_run(rests).await.map(|()| files)
+    }
+
+    /// Returns the entries that are too few for a run of their own.
     async fn index_file(
         &self,
         storage: &Storage,
-        table: &Table,
-        file: FileRef,
-        deleted: Arc<RoaringBitmap>,
-    ) -> Result<(u32, IndexedFile)> {
+        schema: &Schema,
+        number: u32,
+        IndexedFile { file, deleted, .. }: IndexedFile,
+    ) -> Result<(u32, Vec<Entry>)> {
         let shared = &self.shared;
-        let number = shared.register(file.clone(), UNSEEN, deleted.clone());
         // A field that is not committed yet is NULL in every committed row, and so plays no part in its hash.
-        let (schema, ids) = (table.metadata().current_schema(), shared.state().fields.clone());
+        let ids = shared.state().fields.clone();
         let fields: Vec<_> = ids.iter().filter_map(|id| schema.field_by_id(*id).cloned()).collect();
         let hasher = self.hasher(fields.iter().map(|field| field.id).collect());
         let mut batches =
@@ -107,7 +147,7 @@ impl KeyIndex {
             };
             (entries, row) = shared.workers.run(hash).await?;
             if entries.len() >= MAX_RUN_ENTRIES {
-                shared.add_run(number, std::mem::take(&mut entries)).await?;
+                shared.add_run(vec![(number, std::mem::take(&mut entries))]).await?;
             }
         }
         if u64::from(row) != file.rows {
@@ -115,10 +155,12 @@ impl KeyIndex {
                 "{} has keys for {row} rows, but its manifest says {}",
                 file.location, file.rows
             ))
-            .remedy(format!("drop {} from the catalog, and it is copied again", table.name())));
+            .remedy("drop its table from the catalog, and it is copied again"));
         }
-        shared.add_run(number, entries).await?;
-        Ok((number, IndexedFile { file, standing: Standing::Committed, deleted }))
+        if entries.len() >= SHARED_RUN_ENTRIES {
+            shared.add_run(vec![(number, std::mem::take(&mut entries))]).await?;
+        }
+        Ok((number, entries))
     }
 }
 

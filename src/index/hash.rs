@@ -16,11 +16,17 @@ pub(crate) struct KeyHash {
     low: u64,
 }
 
+impl KeyHash {
+    #[inline]
+    pub fn to_number(self) -> u128 {
+        u128::from(self.high) << 64 | u128::from(self.low)
+    }
+}
+
 impl Ord for KeyHash {
     #[inline]
     fn cmp(&self, other: &Self) -> std::cmp::Ordering {
-        let whole = |hash: &Self| u128::from(hash.high) << 64 | u128::from(hash.low);
-        whole(self).cmp(&whole(other))
+        self.to_number().cmp(&other.to_number())
     }
 }
 
@@ -41,7 +47,7 @@ pub(crate) struct KeyHasher {
 type Encode<'a> = Box<dyn Fn(usize, &mut Vec<u8>) + 'a>;
 
 impl KeyHasher {
-    pub(super) fn new(seed: &[u8; 16], fields: Vec<i32>) -> Self {
+    pub fn new(seed: &[u8; 16], fields: Vec<i32>) -> Self {
         Self { sip: SipHasher13::new_with_key(seed), fields }
     }
 
@@ -102,6 +108,18 @@ fn encoder(column: &ArrayRef) -> Result<Encode<'_>> {
         DataType::LargeBinary => {
             let values = column.as_binary::<i64>();
             Box::new(|row, out| sized(values.value(row), out))
+        }
+        DataType::List(_) => {
+            let lists = column.as_list::<i32>();
+            let element = encoder(lists.values())?;
+            Box::new(move |row, out| {
+                for at in lists.value_offsets()[row] as usize..lists.value_offsets()[row + 1] as usize {
+                    let is_valid = lists.values().is_valid(at);
+                    out.push(1 + u8::from(is_valid));
+                    is_valid.then(|| element(at, out));
+                }
+                out.push(0);
+            })
         }
         DataType::FixedSizeBinary(_) => {
             let values = column.as_fixed_size_binary();

@@ -1,17 +1,18 @@
 //! Finds the rows that keys name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 use std::path::Path;
-use std::sync::Arc;
 
 use frazil_connector_api::Result;
+use iceberg::spec::Struct;
+use itertools::Itertools;
 use memmap2::Mmap;
 use roaring::RoaringBitmap;
 
 use super::run::{self, Cursor, cache_failed};
 use super::{Entry, IndexedFile, KeyHash, KeyIndex, SegmentNumber, Standing, View};
-use crate::reader::FileRef;
+use crate::reader::{FileRef, LiveFile};
 
 /// The sorted hashes of the keys whose earlier rows a segment replaces. Many are spilled to the cache folder.
 pub(crate) enum Replaced {
@@ -45,29 +46,24 @@ impl Replaced {
 
 /// Rows to delete, by file number.
 #[derive(Default)]
-pub(crate) struct Deletions(pub(super) BTreeMap<u32, (Arc<str>, RoaringBitmap)>);
+pub(crate) struct Deletions(pub(super) BTreeMap<u32, (FileRef, RoaringBitmap)>);
 
 impl Deletions {
-    /// In the order that a position delete file wants.
-    pub fn by_location(&self) -> Vec<(&str, &RoaringBitmap)> {
-        let mut files: Vec<_> = self.0.values().map(|(location, rows)| (&**location, rows)).collect();
-        files.sort_by_key(|(location, _)| *location);
-        files
+    /// For each partition, its files in the order that a position delete file wants.
+    pub fn by_partition(&self) -> HashMap<&Struct, Vec<(&str, &RoaringBitmap)>> {
+        let files = self.0.values().sorted_by_key(|(file, _)| &file.location);
+        files.map(|(file, rows)| (&*file.partition, (&*file.location, rows))).into_group_map()
     }
 
     pub fn extend(&mut self, other: Self) {
-        for (number, (location, rows)) in other.0 {
-            self.0.entry(number).or_insert_with(|| (location, RoaringBitmap::new())).1 |= rows;
+        for (number, (file, rows)) in other.0 {
+            self.0.entry(number).or_insert_with(|| (file, RoaringBitmap::new())).1 |= rows;
         }
     }
 
     /// False if it was there already.
     fn insert(&mut self, entry: &Entry, file: &IndexedFile) -> bool {
-        self.0
-            .entry(entry.file)
-            .or_insert_with(|| (file.file.location.clone(), RoaringBitmap::new()))
-            .1
-            .insert(entry.row)
+        self.0.entry(entry.file).or_insert_with(|| (file.file.clone(), RoaringBitmap::new())).1.insert(entry.row)
     }
 }
 
@@ -130,6 +126,39 @@ impl Resolver {
         let mut search = Search::new(&self.view);
         let newest = |hash| search.before(hash, segment).max_by_key(|(_, file)| file.standing);
         hashes.map(newest).map(|found| found.map(|(entry, file)| (&file.file, entry.row))).collect()
+    }
+
+    /// For a table that keeps every version: each file with versions of these keys from before `segment`, oldest
+    /// segment first, with those rows and the index of each one's hash. `hashes` must be ascending.
+    pub fn versions(&self, segment: SegmentNumber, hashes: &[KeyHash]) -> Vec<(&FileRef, BTreeMap<u32, usize>)> {
+        let (mut search, mut files) = (Search::new(&self.view), BTreeMap::new());
+        for (index, hash) in hashes.iter().enumerate() {
+            for (entry, file) in search.before(*hash, segment) {
+                files
+                    .entry((file.standing, entry.file))
+                    .or_insert_with(|| (&file.file, BTreeMap::new()))
+                    .1
+                    .insert(entry.row, index);
+            }
+        }
+        files.into_values().collect()
+    }
+
+    /// The files from before `segment` as they will be after those deletions.
+    pub fn live_files(&self, segment: SegmentNumber, deletions: &Deletions) -> Vec<LiveFile> {
+        let files = self
+            .view
+            .files
+            .iter()
+            .filter(|(_, file)| (self.first..Standing::Pending(segment)).contains(&file.standing));
+        let live = files.map(|(number, file)| {
+            let deleted = deletions
+                .0
+                .get(number)
+                .map_or_else(|| RoaringBitmap::clone(&file.deleted), |(_, rows)| rows | &*file.deleted);
+            LiveFile { file: file.file.clone(), deleted }
+        });
+        live.collect()
     }
 }
 

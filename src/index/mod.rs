@@ -16,6 +16,7 @@ mod store;
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use frazil_connector_api::Result;
@@ -24,7 +25,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub(crate) use self::hash::{KeyHash, KeyHasher};
-pub(crate) use self::lookup::{Deletions, Replaced};
+pub(crate) use self::lookup::{Deletions, Replaced, Resolver};
 use self::run::Run;
 pub(crate) use self::run::{Entry, cache_failed};
 use crate::reader::FileRef;
@@ -88,6 +89,16 @@ struct Shared {
     saving: Mutex<()>,
     has_grown: Notify,
     workers: Workers,
+    is_discarded: AtomicBool,
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if *self.is_discarded.get_mut() {
+            // What stays behind is swept at the next start.
+            let _ = std::fs::remove_dir_all(&self.folder);
+        }
+    }
 }
 
 impl Shared {
@@ -115,7 +126,7 @@ pub(crate) struct Commit<'a> {
     /// The segments whose files it added.
     pub segments: std::ops::RangeInclusive<SegmentNumber>,
     pub deletions: &'a Deletions,
-    pub delete_file: Option<&'a str>,
+    pub delete_files: &'a [String],
 }
 
 impl KeyIndex {
@@ -131,6 +142,7 @@ impl KeyIndex {
             saving: Mutex::default(),
             has_grown: Notify::new(),
             workers: workers.clone(),
+            is_discarded: AtomicBool::new(false),
         });
         let cancel = CancellationToken::new();
         let merging = workers.spawn(merge::keep_merged(shared.clone(), cancel.clone()));
@@ -141,13 +153,19 @@ impl KeyIndex {
         &self.shared.folder
     }
 
+    /// Has its folder removed once nothing uses it.
+    pub fn discard(&self) {
+        self.shared.is_discarded.store(true, Ordering::Relaxed);
+    }
+
     /// For the columns that have these field ids.
     pub fn hasher(&self, fields: Vec<i32>) -> KeyHasher {
         KeyHasher::new(&self.shared.seed, fields)
     }
 
-    /// Changes the hashed fields by some that are NULL in every row so far, which leaves each hash as it is.
-    pub fn extend_fields(&self, fields: Vec<i32>) {
+    /// Changes the hashed fields. Either the difference is NULL in every row so far, which leaves each hash as it is,
+    /// or all rows are about to be written again.
+    pub fn set_fields(&self, fields: Vec<i32>) {
         self.shared.state().fields = fields;
     }
 
@@ -157,10 +175,16 @@ impl KeyIndex {
         state.next_segment
     }
 
-    /// Adds a pending file. `entries` has one for each row, and gets its file number and its order here.
-    pub async fn add_file(&self, file: FileRef, segment: SegmentNumber, entries: Vec<Entry>) -> Result<()> {
-        let number = self.shared.register(file, Standing::Pending(segment), Arc::default());
-        self.shared.add_run(number, entries).await
+    /// Adds pending files. Each has an entry for each row, which gets its file number and its order here.
+    pub async fn add_files(&self, segment: SegmentNumber, files: Vec<(FileRef, Vec<Entry>)>) -> Result<()> {
+        let register =
+            |(file, entries)| (self.shared.register(file, Standing::Pending(segment), Arc::default()), entries);
+        self.shared.add_run(files.into_iter().map(register).collect()).await
+    }
+
+    /// Takes out pending files that will not be committed after all.
+    pub fn forget(&self, locations: &HashSet<&str>) {
+        Arc::make_mut(&mut self.shared.state().view.files).retain(|_, file| !locations.contains(&*file.file.location));
     }
 
     /// Moves on to a snapshot that we committed on the one that the index was level with.
@@ -168,7 +192,7 @@ impl KeyIndex {
         let mut state = self.shared.state();
         let mut delete_files =
             state.level.take().filter(|_| !commit.clears).map(|level| level.delete_files).unwrap_or_default();
-        delete_files.extend(commit.delete_file.map(String::from));
+        delete_files.extend(commit.delete_files.iter().cloned());
         state.level = Some(Level {
             snapshot_id: Some(commit.snapshot_id),
             sequence_number: commit.sequence_number,
@@ -195,6 +219,11 @@ impl KeyIndex {
         self.shared.save().await
     }
 
+    /// The size of all its files, pending or not.
+    pub fn file_bytes(&self) -> u64 {
+        self.shared.view().files.values().map(|file| file.file.bytes).sum()
+    }
+
     /// The rows that a scan of the table returns.
     pub fn committed_rows(&self) -> u64 {
         let view = self.shared.view();
@@ -212,10 +241,15 @@ impl Shared {
         number
     }
 
-    async fn add_run(&self, file: u32, mut entries: Vec<Entry>) -> Result<()> {
+    /// Each part has the entries of the file with that number. Many small files share one run.
+    async fn add_run(&self, parts: Vec<(u32, Vec<Entry>)>) -> Result<()> {
         let folder = self.folder.clone();
         let write = move || {
-            entries.iter_mut().for_each(|entry| entry.file = file);
+            let numbered = parts.into_iter().map(|(file, mut entries)| {
+                entries.iter_mut().for_each(|entry| entry.file = file);
+                entries
+            });
+            let mut entries = itertools::concat(numbered);
             entries.sort_unstable_by_key(|entry| entry.hash);
             Run::write(&folder, entries.into_iter())
         };

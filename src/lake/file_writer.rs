@@ -9,14 +9,15 @@ use arrow_schema::DataType;
 use frazil_connector_api::{Context, Result};
 use iceberg::metadata_columns::{RESERVED_FIELD_ID_DELETE_FILE_PATH, RESERVED_FIELD_ID_DELETE_FILE_POS};
 use iceberg::spec::{
-    DataContentType, DataFile, DataFileBuilder, DataFileFormat, NestedField, PrimitiveType, Schema, SchemaRef, Type,
+    DataContentType, DataFile, DataFileBuilder, DataFileFormat, NestedField, PrimitiveType, Schema, SchemaRef, Struct,
+    Type,
 };
 use object_store::buffered::BufWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::basic::{Compression, LogicalType, ZstdLevel};
 use parquet::file::properties::WriterProperties;
-use parquet::schema::types::{ColumnPath, SchemaDescriptor, Type as ParquetType};
+use parquet::schema::types::{ColumnPath, SchemaDescriptor, Type as ParquetType, TypePtr};
 use tokio::io::AsyncWriteExt;
 
 use super::statistics::Statistics;
@@ -40,7 +41,7 @@ pub(crate) struct FileWriter {
     location: String,
     content: DataContentType,
     schema: SchemaRef,
-    spec_id: i32,
+    partition: Struct,
     row_group_bytes: usize,
     workers: Workers,
     upload: BufWriter,
@@ -73,21 +74,35 @@ impl FileWriter {
         schema: SchemaRef,
         row_group_bytes: usize,
     ) -> Result<Self> {
-        let location =
-            table.new_location("data", if content == DataContentType::Data { ".parquet" } else { "-deletes.parquet" });
-        let (upload, spec_id) = (storage.upload(&location)?, table.metadata().default_partition_spec_id());
-        let workers = workers.clone();
+        let suffix = if content == DataContentType::Data { ".parquet" } else { "-deletes.parquet" };
+        Self::at(table.new_location("data", suffix), storage, workers, content, schema, row_group_bytes)
+    }
+
+    pub fn at(
+        location: String,
+        storage: &Storage,
+        workers: &Workers,
+        content: DataContentType,
+        schema: SchemaRef,
+        row_group_bytes: usize,
+    ) -> Result<Self> {
+        let (upload, workers) = (storage.upload(&location)?, workers.clone());
         Ok(Self {
             location,
             content,
             schema,
-            spec_id,
+            partition: Struct::empty(),
             row_group_bytes,
             workers,
             upload,
             uploaded_bytes: 0,
             encoder: None,
         })
+    }
+
+    /// Says which partition all of its rows are in.
+    pub fn in_partition(self, partition: Struct) -> Self {
+        Self { partition, ..self }
     }
 
     pub fn written_bytes(&self) -> u64 {
@@ -129,7 +144,7 @@ impl FileWriter {
         let (tail, mut file) = self.workers.run(close).await?;
         self.upload(tail).await?;
         self.upload.shutdown().await.map_err(|error| unwritable(&self.location, error))?;
-        file.content(self.content).file_format(DataFileFormat::Parquet).partition_spec_id(self.spec_id);
+        file.content(self.content).file_format(DataFileFormat::Parquet).partition(self.partition);
         file.file_path(self.location).file_size_in_bytes(self.uploaded_bytes).build().map(Some).or_bug()
     }
 
@@ -162,19 +177,44 @@ impl FileWriter {
 
 /// Arrow's own conversion, but with uuid columns marked as Iceberg's specification asks.
 fn parquet_schema(schema: &Schema, batch: &RecordBatch) -> parquet::errors::Result<SchemaDescriptor> {
+    fn marked(node: &TypePtr, schema: &Schema) -> parquet::errors::Result<TypePtr> {
+        let info = node.get_basic_info();
+        let id = info.has_id().then(|| info.id());
+        let built = if node.is_group() {
+            let fields = node.get_fields().iter().map(|field| marked(field, schema)).collect::<Result<_, _>>()?;
+            let group = ParquetType::group_type_builder(node.name()).with_repetition(info.repetition());
+            group.with_logical_type(info.logical_type_ref().cloned()).with_id(id).with_fields(fields).build()
+        } else if id
+            .and_then(|id| schema.field_by_id(id))
+            .is_some_and(|f| *f.field_type == Type::Primitive(PrimitiveType::Uuid))
+        {
+            let uuid = ParquetType::primitive_type_builder(node.name(), node.get_physical_type());
+            uuid.with_repetition(info.repetition())
+                .with_logical_type(Some(LogicalType::Uuid))
+                .with_length(16)
+                .with_id(id)
+                .build()
+        } else {
+            return Ok(node.clone());
+        };
+        built.map(Arc::new)
+    }
     let converted = ArrowSchemaConverter::new().convert(batch.schema_ref())?;
-    let columns =
-        converted.root_schema().get_fields().iter().zip(schema.as_struct().fields()).map(|(column, field)| {
-            if *field.field_type != Type::Primitive(PrimitiveType::Uuid) {
-                return Ok(column.clone());
-            }
-            let uuid = ParquetType::primitive_type_builder(column.name(), column.get_physical_type())
-                .with_repetition(column.get_basic_info().repetition())
-                .with_logical_type(Some(LogicalType::Uuid));
-            uuid.with_length(16).with_id(Some(field.id)).build().map(Arc::new)
-        });
+    let columns = converted.root_schema().get_fields().iter().map(|column| marked(column, schema));
     let root = ParquetType::group_type_builder("table").with_fields(columns.collect::<Result<_, _>>()?).build()?;
     Ok(SchemaDescriptor::new(Arc::new(root)))
+}
+
+/// The same file of ours, listed under another partition.
+pub(crate) fn repartitioned(file: &DataFile, partition: Struct) -> Result<DataFile> {
+    let mut copy = DataFileBuilder::default();
+    copy.content(file.content_type()).file_path(file.file_path().to_owned()).file_format(file.file_format());
+    copy.record_count(file.record_count()).file_size_in_bytes(file.file_size_in_bytes());
+    copy.split_offsets(file.split_offsets().map(<[i64]>::to_vec)).column_sizes(file.column_sizes().clone());
+    copy.value_counts(file.value_counts().clone()).null_value_counts(file.null_value_counts().clone());
+    copy.nan_value_counts(file.nan_value_counts().clone());
+    copy.lower_bounds(file.lower_bounds().clone()).upper_bounds(file.upper_bounds().clone());
+    copy.partition(partition).build().or_bug()
 }
 
 /// Whether a sample of the column repeats itself enough for a dictionary to pay. Building one that is then given up

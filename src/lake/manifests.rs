@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use frazil_connector_api::{Context, Result};
 use futures::{StreamExt, TryStreamExt};
-use iceberg::spec::{Manifest, ManifestEntry, ManifestFile, ManifestList, Snapshot, TableMetadata};
+use iceberg::spec::{Manifest, ManifestEntry, ManifestFile, ManifestList, ManifestMetadata, Snapshot, TableMetadata};
 
 use super::Storage;
 
@@ -23,18 +23,22 @@ pub(super) async fn live_manifests(
 }
 
 /// A manifest's live entries, with the snapshot id and sequence numbers that they inherit from it.
-pub(super) async fn entries_of(storage: &Storage, manifest: &ManifestFile) -> Result<Vec<ManifestEntry>> {
+pub(super) async fn entries_of(
+    storage: &Storage,
+    manifest: &ManifestFile,
+) -> Result<(Vec<ManifestEntry>, ManifestMetadata)> {
     let location = &manifest.manifest_path;
     let parsed =
         Manifest::parse_avro(&storage.get(location).await?).context(format_args!("{location} is not a manifest"))?;
-    let live = parsed.into_parts().0.into_iter().filter(|entry| entry.is_alive()).map(Arc::unwrap_or_clone);
+    let (entries, written_with) = parsed.into_parts();
+    let live = entries.into_iter().filter(|entry| entry.is_alive()).map(Arc::unwrap_or_clone);
     let inherit = |mut entry: ManifestEntry| {
         entry.snapshot_id.get_or_insert(manifest.added_snapshot_id);
         entry.sequence_number.get_or_insert(manifest.sequence_number);
         entry.file_sequence_number.get_or_insert(manifest.sequence_number);
         entry
     };
-    Ok(live.map(inherit).collect())
+    Ok((live.map(inherit).collect(), written_with))
 }
 
 /// Every data file and delete file of a snapshot, oldest first.
@@ -44,7 +48,8 @@ pub(crate) async fn live_entries(
     snapshot: &Snapshot,
 ) -> Result<Vec<ManifestEntry>> {
     let manifests = futures::stream::iter(live_manifests(storage, metadata, snapshot).await?);
-    let reads = manifests.map(|manifest| async move { entries_of(storage, &manifest).await });
+    let reads =
+        manifests.map(|manifest| async move { entries_of(storage, &manifest).await.map(|(entries, _)| entries) });
     let mut entries: Vec<_> = reads.buffered(CONCURRENT_FILES).try_concat().await?;
     entries.sort_by_key(|entry| entry.sequence_number);
     Ok(entries)

@@ -18,9 +18,9 @@ use std::sync::Arc;
 use frazil_connector_api::{Error, Result, TableName};
 
 pub use self::catalog::{Catalog, CommitOutcome, TableCommit};
-pub(crate) use self::file_writer::{FileWriter, position_delete_schema};
+pub(crate) use self::file_writer::{FileWriter, position_delete_schema, repartitioned};
 pub(crate) use self::manifests::live_entries;
-pub(crate) use self::snapshot::{Parent, SnapshotDraft};
+pub(crate) use self::snapshot::{Parent, SnapshotDraft, is_same_spec};
 pub use self::storage::Storage;
 pub(crate) use self::storage::recovered;
 pub use self::table::Table;
@@ -53,6 +53,14 @@ impl Lake {
         let probe = std::fs::create_dir_all(&section.path).and_then(|()| tempfile::tempfile_in(&section.path));
         probe.map_err(|error| storage::unwritable(&format!("{:?}", section.path), error))?;
         Self::connect(&section.path, true).await
+    }
+
+    /// Opens a lake if it exists, and fails if it could not be made or written. Nothing is left behind.
+    pub(crate) async fn inspect(section: &LakeSection) -> Result<Option<Self>> {
+        let path = std::path::absolute(check_path(&section.path)?).unwrap_or_default();
+        let nearest = path.ancestors().find(|folder| folder.exists()).unwrap_or(&path);
+        tempfile::tempfile_in(nearest).map_err(|error| storage::unwritable(&format!("{:?}", section.path), error))?;
+        if path.join(CATALOG_FILE).is_file() { Self::connect(&path, false).await.map(Some) } else { Ok(None) }
     }
 
     async fn connect(path: &Path, create: bool) -> Result<Self> {

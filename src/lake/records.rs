@@ -2,17 +2,19 @@
 //!
 //! They are properties, not snapshot summaries, because snapshot expiry removes summaries.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-use frazil_connector_api::{Context, Error, Position, Result, TableName, TableSchema};
+use frazil_connector_api::{Chunk, Context, Error, Place, Position, Result, TableName, TableSchema};
 use iceberg::TableUpdate;
+use iceberg::spec::Transform;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::Table;
+use crate::config::Layout;
 
 /// The namespace of a pipeline's own tables.
 pub(crate) const OWN_NAMESPACE: &str = "frazil";
@@ -96,11 +98,46 @@ pub(crate) struct Owner {
     pub pipeline: Uuid,
 }
 
-/// The source table that `main` mirrors, and the field that holds each of its columns.
+/// What a lake table is made from, and how.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Origin {
+    /// The lake table itself, in the terms of the change model.
     pub table: Arc<TableSchema>,
+    /// The field of each of its columns.
     pub field_ids: Vec<i32>,
+    /// The field of each list, with that of its elements.
+    #[serde(default)]
+    pub element_ids: Vec<(i32, i32)>,
+    /// In name order. If absent, there is one, which is just as `table`.
+    #[serde(default)]
+    pub inputs: Vec<Input>,
+    #[serde(default)]
+    pub is_merged: bool,
+    #[serde(default)]
+    pub partitioning: Vec<PartitionField>,
+    /// Differs for each copy.
+    #[serde(default)]
+    pub copy: Uuid,
+    /// The last [`Request`] that was made before that copy.
+    #[serde(default)]
+    pub request: Option<Uuid>,
+    /// The properties that the document has set.
+    #[serde(default)]
+    pub properties: BTreeMap<String, String>,
+}
+
+/// A table of the source, with the options that it is stored by.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Input {
+    pub schema: Arc<TableSchema>,
+    pub layout: Layout,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct PartitionField {
+    pub name: String,
+    pub source_id: i32,
+    pub transform: Transform,
 }
 
 /// Who wrote a record, and in which commit.
@@ -137,8 +174,22 @@ pub(crate) struct Progress {
 pub(crate) struct Staging {
     #[serde(flatten)]
     pub stamp: Stamp,
-    /// Where the copy's snapshot of the source was taken.
+    /// The branch has the table's changes from the start of the copy up to here.
     pub position: Positions,
+    #[serde(default)]
+    pub checkpoint: u64,
+    /// What it takes to go on with the copy. Without it, the copy starts over.
+    #[serde(default)]
+    pub copy: Option<(Origin, CopyPlan)>,
+}
+
+/// How far a copy's reading has come.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct CopyPlan {
+    /// The place of its first snapshot. No earlier change is needed.
+    pub first: Place,
+    /// The chunks that are not on the branch, each with the index of its input.
+    pub remaining: Vec<(usize, Chunk)>,
 }
 
 /// The head of the last seal. Its members are the rows of that checkpoint in the checkpoints table.
@@ -151,6 +202,63 @@ pub(crate) struct Seal {
     pub floor: Positions,
     pub complete_through: Option<DateTime<Utc>>,
     pub sealed_at: DateTime<Utc>,
+    /// The tables that are being copied, by uuid. One whose staged changes are complete through the floor has the
+    /// checkpoint of its staging record.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub copies: BTreeMap<Uuid, Option<u64>>,
+    #[serde(flatten)]
+    pub notes: Notes,
+}
+
+/// What a seal says of its pipeline, beside the cut.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Notes {
+    /// Counts the times that the log has not led on from the seal before, since places may then start over.
+    pub era: u32,
+    /// The tables were only copied, and the source keeps no log from the floor on.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_detached: bool,
+    /// Each table that has stopped, with the cause.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stopped: Vec<(TableName, String)>,
+    /// The last time that a person set the floor.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub moved: Option<Move>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Move {
+    pub from: Position,
+    pub to: Position,
+    pub at: DateTime<Utc>,
+}
+
+/// Asks the pipeline to copy a table again. It is a property of the checkpoints table, named after that table's uuid,
+/// and is met once the table's origin has its id.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Request {
+    version: u32,
+    id: Uuid,
+}
+
+impl Request {
+    const PREFIX: &str = "frazil.recopy.";
+
+    pub fn new_for(table: &Table) -> Result<(Uuid, TableUpdate)> {
+        let request = Self { version: 1, id: Uuid::new_v4() };
+        let property =
+            (format!("{}{}", Self::PREFIX, table.metadata().uuid()), serde_json::to_string(&request).or_bug()?);
+        Ok((request.id, TableUpdate::SetProperties { updates: HashMap::from([property]) }))
+    }
+
+    /// The id of each table's last request, by the table's uuid.
+    pub fn all(seals: &Table) -> HashMap<Uuid, Uuid> {
+        let read = |(key, json): (&String, &String)| {
+            Some((key.strip_prefix(Self::PREFIX)?.parse().ok()?, serde_json::from_str::<Self>(json).ok()?.id))
+        };
+        seals.metadata().properties().iter().filter_map(read).collect()
+    }
 }
 
 /// The stamps on a table's records, in a fixed order.

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use frazil_connector_api::{Context, Result};
+use frazil_connector_api::{Context, Error, Result};
 use iceberg::spec::{
     DataContentType, DataFile, MAIN_BRANCH, ManifestContentType, ManifestFile, ManifestListWriter, ManifestWriter,
-    ManifestWriterBuilder, Operation, SchemaRef, Snapshot, SnapshotReference, SnapshotRetention,
-    SnapshotSummaryCollector, Summary, UNASSIGNED_SEQUENCE_NUMBER,
+    ManifestWriterBuilder, Operation, PartitionSpec, PartitionSpecRef, SchemaRef, Snapshot, SnapshotReference,
+    SnapshotRetention, SnapshotSummaryCollector, Summary, UNASSIGNED_SEQUENCE_NUMBER, UnboundPartitionSpec,
 };
 use iceberg::{TableRequirement, TableUpdate};
 
@@ -42,12 +42,22 @@ pub(crate) struct SnapshotDraft {
     pub files: Vec<DataFile>,
     /// The schema that the files were written in, if that is not the table's current one.
     pub new_schema: Option<SchemaRef>,
+    /// The same for their partitioning, on `main`. Any other branch lists its files as unpartitioned.
+    pub new_spec: Option<UnboundPartitionSpec>,
     pub summary: HashMap<String, String>,
 }
 
 impl SnapshotDraft {
     pub fn new(branch: &'static str, parent: Parent, files: Vec<DataFile>) -> Self {
-        Self { id: rand::random_range(1..i64::MAX), branch, parent, files, new_schema: None, summary: HashMap::new() }
+        Self {
+            id: rand::random_range(1..i64::MAX),
+            branch,
+            parent,
+            files,
+            new_schema: None,
+            new_spec: None,
+            summary: HashMap::new(),
+        }
     }
 
     /// Writes the metadata files. The commit asserts the branch's head, so it fences whatever properties go with it.
@@ -55,8 +65,16 @@ impl SnapshotDraft {
         let metadata = base.metadata();
         let parent = metadata.snapshot_for_ref(self.branch).filter(|_| self.parent != Parent::Disown);
         let (schema, mut updates) = self.schema(base)?;
-        let mut builder =
-            Manifests { storage, base, snapshot_id: self.id, schema, summary: Default::default(), written: vec![] };
+        let spec = self.spec(base, &mut updates)?;
+        let mut builder = Manifests {
+            storage,
+            base,
+            snapshot_id: self.id,
+            schema,
+            spec,
+            summary: Default::default(),
+            written: vec![],
+        };
 
         let (data, deletes): (Vec<_>, Vec<_>) =
             self.files.into_iter().partition(|file| file.content_type() == DataContentType::Data);
@@ -143,6 +161,34 @@ impl SnapshotDraft {
         }
         Ok((schema, updates))
     }
+
+    /// The spec of the snapshot's files. Adds to `updates` what it takes to make it the table's.
+    fn spec(&self, base: &Table, updates: &mut Vec<TableUpdate>) -> Result<PartitionSpecRef> {
+        let metadata = base.metadata();
+        if self.branch != MAIN_BRANCH {
+            let plain = metadata.partition_specs_iter().find(|spec| spec.fields().is_empty()).cloned();
+            return plain.ok_or_else(|| {
+                Error::stop(format!("another engine has removed the first partition spec of {}", base.name()))
+                    .remedy("drop it from the catalog, and it is copied again")
+            });
+        }
+        let current = metadata.default_partition_spec();
+        let Some(wanted) = self.new_spec.as_ref().filter(|wanted| !is_same_spec(current, wanted)) else {
+            return Ok(current.clone());
+        };
+        // The numbers of the spec and its fields are the catalog's to give, by rules that the builder knows too.
+        updates.extend([TableUpdate::AddSpec { spec: wanted.clone() }, TableUpdate::SetDefaultSpec { spec_id: -1 }]);
+        let builder = metadata.clone().into_builder(None);
+        let built = updates.iter().cloned().try_fold(builder, |builder, update| update.apply(builder));
+        let built =
+            built.and_then(|builder| builder.build()).context(format_args!("cannot partition {}", base.name()))?;
+        Ok(built.metadata.default_partition_spec().clone())
+    }
+}
+
+pub(crate) fn is_same_spec(spec: &PartitionSpec, other: &UnboundPartitionSpec) -> bool {
+    let theirs = other.fields().iter().map(|field| (field.source_id, field.transform));
+    spec.fields().iter().map(|field| (field.source_id, field.transform)).eq(theirs)
 }
 
 struct Manifests<'a> {
@@ -150,6 +196,8 @@ struct Manifests<'a> {
     base: &'a Table,
     snapshot_id: i64,
     schema: SchemaRef,
+    spec: PartitionSpecRef,
+    /// It is told of no partitions, since it would spell out each, and cannot spell every value.
     summary: SnapshotSummaryCollector,
     written: Vec<ManifestFile>,
 }
@@ -159,9 +207,9 @@ impl Manifests<'_> {
         if files.is_empty() {
             return Ok(());
         }
-        let mut writer = self.writer(content);
+        let mut writer = self.writer(content, self.schema.clone(), PartitionSpec::clone(&self.spec));
         for file in files {
-            self.summary.add_file(&file, self.schema.clone(), self.base.metadata().default_partition_spec().clone());
+            self.summary.add_file(&file, self.schema.clone(), PartitionSpec::unpartition_spec().into());
             writer.add_file(file, UNASSIGNED_SEQUENCE_NUMBER).or_bug()?;
         }
         self.write(writer).await
@@ -169,10 +217,10 @@ impl Manifests<'_> {
 
     /// Lists the manifest's files as removed, which is how snapshot expiry learns that it may delete them.
     async fn remove(&mut self, manifest: &ManifestFile) -> Result<()> {
-        let mut writer = self.writer(manifest.content);
-        for entry in entries_of(self.storage, manifest).await? {
-            let spec = self.base.metadata().default_partition_spec().clone();
-            self.summary.remove_file(&entry.data_file, self.schema.clone(), spec);
+        let (entries, written_with) = entries_of(self.storage, manifest).await?;
+        let mut writer = self.writer(manifest.content, written_with.schema, written_with.partition_spec);
+        for entry in entries {
+            self.summary.remove_file(&entry.data_file, self.schema.clone(), PartitionSpec::unpartition_spec().into());
             // Despite its name, this marks an entry as removed.
             let sequence_number = entry.sequence_number.unwrap_or(0);
             writer.add_delete_file(entry.data_file, sequence_number, entry.file_sequence_number).or_bug()?;
@@ -180,10 +228,9 @@ impl Manifests<'_> {
         self.write(writer).await
     }
 
-    fn writer(&self, content: ManifestContentType) -> ManifestWriter {
+    fn writer(&self, content: ManifestContentType, schema: SchemaRef, spec: PartitionSpec) -> ManifestWriter {
         let file = self.storage.output(self.base.new_location("metadata", "-m.avro"));
-        let spec = self.base.metadata().default_partition_spec().as_ref().clone();
-        let builder = ManifestWriterBuilder::new(file, Some(self.snapshot_id), self.schema.clone(), spec);
+        let builder = ManifestWriterBuilder::new(file, Some(self.snapshot_id), schema, spec);
         if content == ManifestContentType::Data { builder.build_v2_data() } else { builder.build_v2_deletes() }
     }
 

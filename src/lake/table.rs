@@ -11,11 +11,18 @@ pub struct Table {
     name: TableName,
     metadata: Arc<TableMetadata>,
     metadata_location: String,
+    /// Where new files go, if not into the table.
+    elsewhere: Option<Arc<str>>,
 }
 
 impl Table {
     pub(super) fn new(name: TableName, metadata: TableMetadata, metadata_location: String) -> Self {
-        Self { name, metadata: Arc::new(metadata), metadata_location }
+        Self { name, metadata: Arc::new(metadata), metadata_location, elsewhere: None }
+    }
+
+    /// The same table for a writer that will never commit, and leaves its files in that folder.
+    pub(crate) fn writing_to(self, folder: &std::path::Path) -> Self {
+        Self { elsewhere: Some(format!("file://{}", folder.display()).into()), ..self }
     }
 
     /// Its name in the catalog.
@@ -48,6 +55,7 @@ impl Table {
 
     /// A location that no other file has or will have. Names sort by time.
     pub(crate) fn new_location(&self, folder: &str, suffix: &str) -> String {
-        format!("{}/{folder}/{}{suffix}", self.metadata.location().trim_end_matches('/'), uuid::Uuid::now_v7())
+        let root = self.elsewhere.as_deref().unwrap_or(self.metadata.location());
+        format!("{}/{folder}/{}{suffix}", root.trim_end_matches('/'), uuid::Uuid::now_v7())
     }
 }

@@ -2,50 +2,54 @@
 
 use std::sync::Arc;
 
-use arrow_cast::display::{ArrayFormatter, FormatOptions};
+use arrow_array::RecordBatch;
+use frazil_connector_api::spell::spell;
 use frazil_connector_api::{
-    BatchBuilder, Cell, ChangeBatch, Column, ColumnType, Context, Error, ErrorKind, Flaw, Op, Result, TableName,
-    TableSchema,
+    BatchBuilder, Cell, ChangeBatch, Column, ColumnType, Error, Flaw, Op, Result, TableName, TableSchema,
 };
 use serde_json::{Map, Value};
 
 use super::Mapping;
-use crate::config::OnBadValue;
+use crate::config::{Mode, OnBadValue};
 
 /// Everything but the time is the key, so a change that is read again after a crash is recorded once.
 pub(crate) fn schema(name: TableName) -> Arc<TableSchema> {
-    let column = |name: &str, column_type| Column { name: name.into(), column_type };
     let mut columns =
-        ["source_table", "row_key", "column_name", "value"].map(|name| column(name, ColumnType::String)).to_vec();
-    columns.push(column("recorded_at", ColumnType::Timestamptz));
+        ["source_table", "row_key", "column_name", "value"].map(|name| Column::new(name, ColumnType::String)).to_vec();
+    columns.push(Column::new("recorded_at", ColumnType::Timestamptz));
     Arc::new(TableSchema { name, columns, key: vec![0, 1, 2, 3], lineage: String::new() })
 }
 
-/// The batch's dead letters, if it has any. Fails where a value may not be replaced.
-pub(crate) fn screen(mapping: &Mapping, batch: &ChangeBatch, policy: OnBadValue) -> Result<Option<ChangeBatch>> {
+/// The dead letters of a shaped batch of `source`, if it has any. Fails where a value may not be replaced.
+pub(crate) fn screen(
+    mapping: &Mapping,
+    source: &TableName,
+    batch: &ChangeBatch,
+    policy: OnBadValue,
+) -> Result<Option<ChangeBatch>> {
     if batch.bad_cells.is_empty() {
         return Ok(None);
     }
-    let (source, table) = (mapping.source(), mapping.name());
-    let mut letters = BatchBuilder::new(&schema(table.clone()));
+    let table = mapping.table();
+    let mut letters = BatchBuilder::new(&schema(table.name.clone()));
     for cell in &batch.bad_cells {
-        let column = &source.columns[cell.column];
+        let column = &table.columns[cell.column];
         let cause =
-            format!("{table} has a value in column {:?} that is no {} in Iceberg", column.name, column.column_type);
-        if source.key.contains(&cell.column) {
+            format!("{source} has a value in column {:?} that is no {} in Iceberg", column.name, column.column_type);
+        if table.key.contains(&cell.column) {
             // The log will always have that value, but the table may no longer.
-            return Err(Error::new(ErrorKind::Recopy(table.clone()), format!("{cause}, and a key is never replaced"))
-                .remedy("correct or delete that row in the source, or leave the table out, and run again"));
+            return Err(Error::recopy(&table.name, format!("{cause}, and a key is never replaced"))
+                .remedy("correct or delete that row in the source, or store the column as a string with `types`"));
         }
-        if cell.flaw == Flaw::Clamped || !batch.ops[cell.row].is_version() {
+        if cell.flaw == Flaw::Clamped || !(batch.ops[cell.row].is_version() || mapping.mode() == Mode::Log) {
             continue;
         }
         if policy == OnBadValue::Fail {
-            return Err(Error::stop(cause).remedy("set `on_bad_value: dead_letter` to store NULL and record the value"));
+            return Err(Error::halt(&table.name, cause)
+                .remedy("set `on_bad_value: dead_letter` to store NULL and record the value"));
         }
-        for (index, text) in
-            [&table.to_string(), &row_key(mapping, batch, cell.row)?, &column.name, &cell.text].iter().enumerate()
-        {
+        let key = row_key(mapping, &batch.rows, cell.row).to_string();
+        for (index, text) in [&source.to_string(), &key, &column.name, &cell.text].iter().enumerate() {
             letters.push(index, Cell::Bytes(text.as_bytes()));
         }
         letters.push(4, Cell::Long(chrono::Utc::now().timestamp_micros()));
@@ -55,18 +59,14 @@ pub(crate) fn screen(mapping: &Mapping, batch: &ChangeBatch, policy: OnBadValue)
 }
 
 /// The row's key as a JSON object, or the whole row where the table has no key.
-fn row_key(mapping: &Mapping, batch: &ChangeBatch, row: usize) -> Result<String> {
-    let mut key = Map::new();
-    for index in mapping.identity() {
-        let (column, array) = (&mapping.source().columns[index], batch.rows.column(index));
-        let text = ArrayFormatter::try_new(array, &FormatOptions::new()).or_bug()?.value(row).to_string();
-        let value = match column.column_type {
-            _ if array.is_null(row) => Value::Null,
-            ColumnType::Boolean | ColumnType::Int | ColumnType::Long => text.parse().or_bug()?,
-            ColumnType::Uuid => uuid::Uuid::parse_str(&text).or_bug()?.to_string().into(),
-            _ => text.into(),
-        };
-        key.insert(column.name.clone(), value);
-    }
-    Ok(Value::Object(key).to_string())
+pub(crate) fn row_key(mapping: &Mapping, rows: &RecordBatch, row: usize) -> Value {
+    let cell = |&index: &usize| {
+        let column = &mapping.table().columns[index];
+        let value = spell(rows.column(index), row).map(|text| match column.column_type {
+            ColumnType::Boolean | ColumnType::Int | ColumnType::Long => text.parse().unwrap_or(Value::String(text)),
+            _ => Value::String(text),
+        });
+        (column.name.clone(), value.unwrap_or_default())
+    };
+    Value::Object(mapping.identity().iter().map(cell).collect::<Map<_, _>>())
 }

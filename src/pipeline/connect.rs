@@ -7,7 +7,7 @@ use frazil_connector_file::FileSource;
 
 use crate::config::{Document, Secrets, redact};
 
-pub(super) fn source(document: &Document, secrets: &Secrets) -> Result<Arc<dyn Source>> {
+pub(crate) fn source(document: &Document, secrets: &Secrets) -> Result<Arc<dyn Source>> {
     let (section, selection) = (&document.source, document.selection()?);
     let url = section.url.reveal(secrets)?;
     let unknown = || {
@@ -18,7 +18,10 @@ pub(super) fn source(document: &Document, secrets: &Secrets) -> Result<Arc<dyn S
         #[cfg(feature = "postgres")]
         Some((scheme, _)) if scheme == "postgres" || scheme == "postgresql" => {
             use frazil_connector_postgres::{PostgresConfig, PostgresSource};
-            return Ok(Arc::new(PostgresSource::new(PostgresConfig::new(&url, selection, section.slot.clone())?)));
+            let config = PostgresConfig::new(&url, selection, section.slot.clone())?;
+            let config =
+                config.with_publications(section.publication.clone())?.with_max_retained_log(section.max_retained_log);
+            return Ok(Arc::new(PostgresSource::new(config)));
         }
         Some((scheme, path)) if scheme == "file" => path,
         Some(_) => return Err(unknown()),
@@ -28,8 +31,13 @@ pub(super) fn source(document: &Document, secrets: &Secrets) -> Result<Arc<dyn S
     if section.url.has_secret() || (redact(path) != path && !std::path::Path::new(path).exists()) {
         return Err(unknown());
     }
-    if section.slot.is_some() {
-        return Err(Error::usage("source.slot is set, but the source is a file").remedy("remove that key"));
+    let for_postgres = [
+        ("slot", section.slot.is_some()),
+        ("publication", !section.publication.is_empty()),
+        ("max_retained_log", section.max_retained_log.is_some()),
+    ];
+    if let Some((key, _)) = for_postgres.iter().find(|(_, is_set)| *is_set) {
+        return Err(Error::usage(format!("source.{key} is set, but the source is a file")).remedy("remove that key"));
     }
     Ok(Arc::new(FileSource::new(path, selection)))
 }

@@ -1,95 +1,32 @@
-//! Follows the log: applies events, and cuts checkpoints, which commit in the background one at a time.
+//! Follows the log: applies events, starts and ends copies, and cuts checkpoints, which commit in the background one at
+//! a time.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
-use frazil_connector_api::{Boundary, Error, ErrorKind, Event, Feed, Position, Result, Source, TableName};
+use frazil_connector_api::{Boundary, ErrorKind, Event, Feed, Result, TableName};
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, MissedTickBehavior};
 use tracing::{info, warn};
 
 use super::members::Members;
+use super::schedule::Schedule;
 use super::{Memo, Pipeline, RunOptions};
-use crate::checkpoint::{Committer, Cut};
-use crate::lake::records::Seal;
-use crate::resources::{Task, Workers};
+use crate::checkpoint::{Committer, Cut, find_pipeline};
+use crate::copy::Notice;
+use crate::lake::Table;
+use crate::lake::records::{Notes, Request, Seal};
+use crate::resources::Task;
 
 /// When asked to stop, we read on for this long to reach what the source had at that moment.
 const DRAIN_TIME: Duration = Duration::from_secs(3);
 /// And for this long to reach any boundary at all.
 const STOP_TIME: Duration = Duration::from_secs(20);
-
-/// Decides where a checkpoint may be cut, and whether one is worth it.
-pub(super) struct Schedule {
-    sealed: Option<Seal>,
-    /// The last event, if that was a boundary.
-    boundary: Option<Position>,
-    /// Some table is already at each of these, so no cut may be before them.
-    not_before: Vec<Position>,
-    /// The source's time through which everything has been read.
-    time: Option<DateTime<Utc>>,
-    /// An end of the log, as the source gave it. Reaching it shows that we have everything up to its time.
-    goal: Option<Boundary>,
-    is_due: bool,
-    must_seal: bool,
-}
-
-impl Schedule {
-    pub fn new(
-        sealed: Option<Seal>,
-        not_before: Vec<Position>,
-        copied_at: Option<DateTime<Utc>>,
-        head: Boundary,
-        must_seal: bool,
-    ) -> Self {
-        let time = sealed.as_ref().and_then(|seal| seal.complete_through).max(copied_at);
-        Self {
-            is_due: must_seal || copied_at.is_some(),
-            sealed,
-            boundary: None,
-            not_before,
-            time,
-            goal: Some(head),
-            must_seal,
-        }
-    }
-
-    fn reach(&mut self, boundary: Boundary, source: &dyn Source) {
-        self.not_before.retain(|position| !source.covers(&boundary.position, position));
-        self.time = self.time.max(boundary.time);
-        self.boundary = Some(boundary.position);
-    }
-
-    fn place(&self) -> Option<&Position> {
-        self.boundary.as_ref().filter(|_| self.not_before.is_empty())
-    }
-
-    /// True at the moment that the goal is found to be reached.
-    fn take_goal(&mut self, source: &dyn Source) -> bool {
-        let is_reached =
-            self.place().zip(self.goal.as_ref()).is_some_and(|(place, goal)| source.covers(place, &goal.position));
-        if is_reached {
-            self.time = self.time.max(self.goal.take().and_then(|goal| goal.time));
-            self.is_due = true;
-        }
-        is_reached
-    }
-
-    fn has_been_idle_for(&self, time: Duration) -> bool {
-        // A seal from the future, by a clock that was wrong, counts as old.
-        self.sealed
-            .as_ref()
-            .is_none_or(|seal| (Utc::now() - seal.sealed_at).to_std().ok().is_none_or(|age| age >= time))
-    }
-
-    fn has_floor_moved(&self) -> bool {
-        self.sealed.as_ref().map(|seal| &seal.floor.source) != self.place()
-    }
-
-    fn has_time_moved(&self) -> bool {
-        self.sealed.as_ref().and_then(|seal| seal.complete_through) < self.time
-    }
-}
+/// A young copy has checkpoints of its own, so that a crash costs it about a quarter of its time at most. They are
+/// never closer than this.
+const LEAST_COPY_INTERVAL: Duration = Duration::from_millis(500);
+/// While no seal shows us the requests for re-copies, we look for them no more often than this.
+const REQUEST_INTERVAL: Duration = Duration::from_secs(1);
 
 enum Committing {
     No(Box<Committer>),
@@ -99,13 +36,14 @@ enum Committing {
 
 impl Committing {
     /// Never ends while no commit is under way. Safe to cancel.
-    async fn sealed(&mut self) -> Result<(Cut, Seal)> {
+    async fn sealed(&mut self) -> Result<(Cut, Seal, Table)> {
         let Self::Yes(task) = self else { return std::future::pending().await };
         let outcome = task.await;
         *self = Self::Failed;
         let (committer, cut, seal) = outcome?;
+        let seals = committer.seals().clone();
         *self = Self::No(committer);
-        Ok((cut, seal))
+        Ok((cut, seal, seals))
     }
 }
 
@@ -114,27 +52,31 @@ pub(super) struct Follower<'a> {
     members: Members<'a>,
     committing: Committing,
     schedule: Schedule,
-    workers: Workers,
+    notices: UnboundedReceiver<Notice>,
+    notes: Notes,
     stopping_since: Option<Instant>,
+    requests_seen_at: Instant,
     /// The tables that this attempt has started afresh because an earlier one asked for it.
     afresh: BTreeSet<TableName>,
 }
 
 impl<'a> Follower<'a> {
     pub fn new(
-        pipeline: &'a Pipeline,
         members: Members<'a>,
         committer: Committer,
         schedule: Schedule,
-        workers: Workers,
+        notices: UnboundedReceiver<Notice>,
+        notes: Notes,
     ) -> Self {
         Self {
-            pipeline,
+            pipeline: members.pipeline,
             members,
             committing: Committing::No(Box::new(committer)),
             schedule,
-            workers,
+            notices,
+            notes,
             stopping_since: None,
+            requests_seen_at: Instant::now(),
             afresh: BTreeSet::new(),
         }
     }
@@ -144,10 +86,7 @@ impl<'a> Follower<'a> {
         self.afresh = memo.recopy.keys().cloned().collect();
         let read = self.read(feed, options, memo).await;
         match (read, self.commit_last(feed, memo).await) {
-            // A source that has failed can seldom confirm a checkpoint either, and the first error says more.
-            (Err(first), Err(last)) if matches!(last.kind(), ErrorKind::Unavailable | ErrorKind::Recopy(_)) => {
-                Err(first)
-            }
+            (Err(first), Err(last)) if matches!(last.kind(), ErrorKind::Recopy(_)) => Err(first),
             (read, committed) => committed.and(read),
         }
     }
@@ -156,30 +95,53 @@ impl<'a> Follower<'a> {
         let (source, interval) = (&*self.pipeline.source, self.pipeline.document.checkpoint.interval);
         let mut ticks = tokio::time::interval_at(Instant::now() + interval, interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut has_caught_up = false;
         loop {
             let stopping_for = self.stopping_since.map(|since| since.elapsed());
-            let is_done = self.schedule.take_goal(source) && (options.once || stopping_for.is_some());
-            if is_done || (self.schedule.place().is_some() && stopping_for >= Some(DRAIN_TIME)) {
+            if self.schedule.take_goal(source) {
+                // The first checkpoint of a run waits a little for its copies, which are often quick.
+                self.schedule.is_due |= has_caught_up || !self.members.is_copying();
+                has_caught_up = true;
+            }
+            let is_done = match stopping_for {
+                Some(time) => self.schedule.goal.is_none() || time >= DRAIN_TIME,
+                None => (options.once || options.copy_only) && has_caught_up && !self.members.is_copying(),
+            };
+            if is_done && self.schedule.place().is_some() {
                 return Ok(());
             }
             if stopping_for >= Some(STOP_TIME) {
                 warn!("stopping in the middle of a large transaction; the next run goes on from the last checkpoint");
                 return Ok(());
             }
+            // At a boundary, the connector has said all that it knows of which tables go together.
+            let may_launch = matches!(self.committing, Committing::No(_))
+                && self.schedule.boundary.is_some()
+                && stopping_for.is_none();
+            if may_launch {
+                self.members.launch().await?;
+            }
             if self.schedule.is_due {
                 self.cut();
             }
+            let next_launch =
+                self.members.next_launch().filter(|_| may_launch && matches!(self.committing, Committing::No(_)));
             tokio::select! {
                 biased;
-                sealed = self.committing.sealed() => self.on_sealed(sealed?, feed, memo),
+                sealed = self.committing.sealed() => self.on_sealed(sealed?, feed, memo)?,
                 () = options.stop.cancelled(), if stopping_for.is_none() => {
                     self.stopping_since = Some(Instant::now());
                     ticks = tokio::time::interval(Duration::from_millis(100));
+                    if options.copy_only {
+                        return Ok(());
+                    }
                     if let Ok(head) = tokio::time::timeout(DRAIN_TIME, source.head()).await {
                         self.schedule.goal = Some(head?);
                     }
                 }
-                _ = ticks.tick() => self.on_tick().await?,
+                _ = ticks.tick(), if !options.copy_only => self.on_tick(memo).await?,
+                Some(notice) = self.notices.recv() => self.on_notice(notice).await?,
+                () = tokio::time::sleep_until(next_launch.unwrap_or_else(Instant::now)), if next_launch.is_some() => {}
                 event = feed.next() => {
                     memo.gap = event.as_ref().err().filter(|error| *error.kind() == ErrorKind::Gap).cloned();
                     self.apply(event?, memo).await?;
@@ -188,7 +150,7 @@ impl<'a> Follower<'a> {
         }
     }
 
-    async fn on_tick(&mut self) -> Result<()> {
+    async fn on_tick(&mut self, memo: &mut Memo) -> Result<()> {
         if self.stopping_since.is_some() {
             return Ok(());
         }
@@ -196,6 +158,48 @@ impl<'a> Follower<'a> {
             self.schedule.is_due = true;
         } else if self.is_idle_seal_due() {
             self.schedule.goal = Some(self.pipeline.source.head().await?);
+        } else if self.requests_seen_at.elapsed() >= REQUEST_INTERVAL
+            && matches!(self.committing, Committing::No(_))
+            && let Some((_, seals)) = find_pipeline(&self.pipeline.lake, &self.pipeline.name).await?
+        {
+            self.take_requests(&seals, memo)?;
+        }
+        Ok(())
+    }
+
+    fn take_requests(&mut self, seals: &Table, memo: &mut Memo) -> Result<()> {
+        self.requests_seen_at = Instant::now();
+        for name in self.members.take_requests(Request::all(seals)) {
+            memo.has_advanced = true;
+            self.members.recopy(&name, "a re-copy was asked for")?;
+        }
+        Ok(())
+    }
+
+    async fn on_notice(&mut self, notice: Notice) -> Result<()> {
+        match notice {
+            Notice::DeadLetters(letters, confirm) => {
+                self.members.record(letters).await?;
+                // A copy that has been given up is not waiting.
+                let _ = confirm.send(());
+            }
+            Notice::Progress(age) => {
+                self.schedule.is_due |= self.schedule.last_cut.elapsed() >= LEAST_COPY_INTERVAL.max(age / 4)
+            }
+            // There is no stream to say what the table has become.
+            Notice::Done(_, _, Err(error))
+                if self.notes.is_detached && matches!(error.kind(), ErrorKind::Recopy(_)) =>
+            {
+                return Err(error.into_kind(ErrorKind::Retry));
+            }
+            Notice::Done(name, id, outcome) => {
+                // Half of the last changes must not be committed.
+                let boundary = self.schedule.boundary.take();
+                let copied_at = self.members.finish_copy(&name, id, outcome).await?;
+                self.schedule.boundary = boundary;
+                self.schedule.time = self.schedule.time.max(copied_at.and_then(|boundary| boundary.time));
+                self.schedule.is_due |= !self.members.is_copying();
+            }
         }
         Ok(())
     }
@@ -203,17 +207,25 @@ impl<'a> Follower<'a> {
     async fn apply(&mut self, event: Event, memo: &mut Memo) -> Result<()> {
         self.schedule.boundary = None;
         match event {
-            Event::Boundary(boundary) => self.schedule.reach(boundary, &*self.pipeline.source),
+            Event::Boundary(boundary) => {
+                self.members.copier.iter().for_each(|copier| copier.reach(&boundary.position));
+                self.schedule.reach(boundary, &*self.pipeline.source);
+            }
             Event::Changes(table, batch) => self.members.route(&table, batch).await?,
-            Event::Truncate(table) => self.members.writer(&table)?.truncate(),
-            Event::Schema(schema) => {
-                if let Err(reason) = self.members.announce(schema.clone()).await? {
-                    self.afresh.remove(&schema.name);
-                    let cause = format!("{} must be written again, since {reason}", schema.name);
-                    memo.has_advanced |=
-                        memo.recopy.insert(schema.name.clone(), Some(schema.clone())) != Some(Some(schema));
-                    return Err(Error::new(ErrorKind::Retry, cause));
+            Event::Truncate(table, mark) => self.members.truncate(&table, mark).await?,
+            Event::Copy { schema, reason } => self.members.need_copy(&schema, reason)?,
+            Event::LeftOut(table, why) => self.members.leave_out(&table, why)?,
+            Event::Gone(table) => self.members.see_off(&table)?,
+            Event::Schema { schema, defaults } => {
+                let name = self.pipeline.document.lake_name(&schema.name);
+                let outcome = self.members.take_schema(schema, defaults).await;
+                // The log will be read again, and this time the table has these columns from its beginning.
+                if !memo.can_copy && outcome.as_ref().is_err_and(|error| *error.kind() == ErrorKind::Retry) {
+                    let schemas: Vec<_> = self.members.tables[&name].sources.values().cloned().collect();
+                    self.afresh.remove(&name);
+                    memo.has_advanced |= memo.recopy.insert(name, schemas.clone()) != Some(schemas);
                 }
+                outcome?;
             }
         }
         Ok(())
@@ -230,52 +242,69 @@ impl<'a> Follower<'a> {
     fn cut(&mut self) {
         let (Some(position), Committing::No(_)) = (self.schedule.place().cloned(), &self.committing) else { return };
         self.schedule.is_due = false;
+        self.notes.stopped = self.members.stopped().map(|(name, error)| (name.clone(), error.to_string())).collect();
         let schedule = &self.schedule;
         let is_worthwhile = self.members.is_changed()
             || schedule.must_seal
+            || schedule.sealed.as_ref().is_some_and(|seal| seal.notes != self.notes)
             || (self.stopping_since.is_some() && schedule.has_floor_moved())
             || (self.is_idle_seal_due() && (schedule.has_floor_moved() || schedule.has_time_moved()));
-        if !is_worthwhile {
+        // Tables that are only copied appear together or not at all.
+        if !is_worthwhile || (self.notes.is_detached && self.members.is_copying()) {
             return;
         }
         let Committing::No(mut committer) = std::mem::replace(&mut self.committing, Committing::Failed) else { return };
-        let cut = Cut { boundary: Boundary { position, time: schedule.time }, members: self.members.cut() };
-        let source = self.pipeline.source.clone();
-        self.committing = Committing::Yes(self.workers.spawn(async move {
-            source.confirm().await?;
+        let boundary = Boundary { position, time: schedule.time };
+        let cut = Cut { boundary, members: self.members.cut(), notes: self.notes.clone() };
+        self.schedule.last_cut = Instant::now();
+        self.committing = Committing::Yes(self.members.opener.context.workers.spawn(async move {
             let seal = committer.commit(&cut).await?;
             Ok((committer, cut, seal))
         }));
     }
 
     async fn commit_last(&mut self, feed: &Feed, memo: &mut Memo) -> Result<()> {
-        self.await_commit(feed, memo).await?;
-        self.cut();
-        self.await_commit(feed, memo).await
+        loop {
+            self.await_commit(feed, memo).await?;
+            self.cut();
+            self.await_commit(feed, memo).await?;
+            if !self.members.is_regrouped || self.schedule.place().is_none() || self.members.is_copying() {
+                return Ok(());
+            }
+        }
     }
 
     async fn await_commit(&mut self, feed: &Feed, memo: &mut Memo) -> Result<()> {
         if matches!(self.committing, Committing::Yes(_)) {
-            let sealed = self.committing.sealed().await?;
-            self.on_sealed(sealed, feed, memo);
+            let (cut, seal, _) = self.committing.sealed().await?;
+            self.account(&cut, seal, feed, memo);
         }
         Ok(())
     }
 
-    fn on_sealed(&mut self, (cut, seal): (Cut, Seal), feed: &Feed, memo: &mut Memo) {
+    fn on_sealed(&mut self, (cut, seal, seals): (Cut, Seal, Table), feed: &Feed, memo: &mut Memo) -> Result<()> {
+        self.account(&cut, seal, feed, memo);
+        self.take_requests(&seals, memo)
+    }
+
+    fn account(&mut self, cut: &Cut, seal: Seal, feed: &Feed, memo: &mut Memo) {
         // The only place where the source is let off its log.
         feed.acknowledge(seal.floor.source.clone());
         (memo.has_advanced, memo.is_contended, self.schedule.must_seal) = (true, false, false);
+        if memo.can_copy {
+            // This seal does not vouch for their old rows.
+            memo.recopy.clear();
+        }
 
         let (status, mut changed) = (&self.pipeline.status, 0);
-        for (target, changes) in
-            cut.members.iter().filter_map(|member| Some((&member.target, member.changes.as_ref()?)))
-        {
-            if changes.cleared_at.is_some() && self.afresh.remove(changes.mapping.name()) {
-                memo.recopy.remove(changes.mapping.name());
+        for (target, changes) in cut.members.iter().filter_map(|member| Some((&member.target, member.changes()?))) {
+            let name = changes.mapping.name();
+            if changes.cleared_at.is_some() && self.afresh.remove(name) {
+                memo.recopy.remove(name);
             }
-            status.update_table(changes.mapping.name(), |report| {
-                (report.rows, report.copy) = (target.index.committed_rows(), None);
+            let is_copying = self.members.is_copying_table(name);
+            status.update_table(name, |report| {
+                (report.rows, report.copy) = (target.index.committed_rows(), report.copy.filter(|_| is_copying));
                 report.committed += changes.counts;
             });
             changed += 1;

@@ -1,209 +1,208 @@
-//! The pipeline's tables: opens them, routes changes to their writers, and shares the memory between them.
+//! The pipeline's tables: routes changes to their writers or stages, shares the memory between them, and cuts them.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use frazil_connector_api::{ChangeBatch, Error, Result, TableName, TableSchema};
-use iceberg::spec::FormatVersion;
+use tokio::time::Instant;
+use uuid::Uuid;
 
-use super::{Pipeline, Status};
-use crate::checkpoint::{Author, Member};
-use crate::index::KeyIndex;
-use crate::lake::Table;
-use crate::lake::records::{Owner, Record, dead_letters_table, is_own_table, stamps};
-use crate::mapping::{Mapping, dead_letters};
+use super::Pipeline;
+use super::opener::Opener;
+use crate::checkpoint::{Member, Work};
+use crate::copy::{Copier, Stage};
+use crate::lake::records::dead_letters_table;
+use crate::mapping::{Mapping, When, dead_letters};
 use crate::resources::Pool;
-use crate::writer::{TableWriter, Target, WriteContext};
+use crate::writer::TableWriter;
+
+pub(super) enum State {
+    Live(TableWriter),
+    /// Its source has gone, and the next checkpoint is its last.
+    Leaving(TableWriter),
+    /// For a copy, which starts no earlier than this. Its changes until then will be in the snapshot.
+    Waiting(Instant),
+    Copying(Stage),
+    Stopped(Error),
+}
+
+/// One lake table.
+pub(super) struct Entry {
+    /// The source's tables that go to it, as the connector last gave them.
+    pub sources: BTreeMap<TableName, Arc<TableSchema>>,
+    pub state: State,
+    /// Copies in a row that had to start over.
+    pub failures: u32,
+}
 
 pub(super) struct Members<'a> {
-    pipeline: &'a Pipeline,
-    author: Author,
-    context: WriteContext,
-    cache: PathBuf,
-    /// The pipeline's tables as they were at recovery.
-    recovered: BTreeMap<TableName, Table>,
-    writers: BTreeMap<TableName, TableWriter>,
-    dead_letters: TableName,
-    pool: Pool,
-    /// No less than what the writers hold.
+    pub pipeline: &'a Pipeline,
+    pub opener: Opener,
+    /// Absent for a source that has only a log.
+    pub copier: Option<Arc<Copier>>,
+    pub pool: Pool,
+    pub era: u32,
+    pub tables: BTreeMap<TableName, Entry>,
+    /// The lake table of each of the source's.
+    pub routes: BTreeMap<TableName, TableName>,
+    /// The last request for a re-copy of each table, by its uuid.
+    pub requests: HashMap<Uuid, Uuid>,
+    /// Which tables are followed has changed since the last cut.
+    pub is_regrouped: bool,
+    /// No less than what the writers and stages hold.
     buffered_bytes: usize,
 }
 
+impl State {
+    pub fn is_copy(&self) -> bool {
+        matches!(self, Self::Waiting(_) | Self::Copying(_))
+    }
+
+    fn mapping(&self) -> Option<&Arc<Mapping>> {
+        match self {
+            Self::Live(writer) => Some(writer.mapping()),
+            Self::Copying(stage) => Some(&stage.mapping),
+            _ => None,
+        }
+    }
+
+    fn buffered_bytes(&self) -> usize {
+        match self {
+            Self::Live(writer) | Self::Leaving(writer) => writer.buffered_bytes(),
+            Self::Copying(stage) => stage.buffered_bytes(),
+            _ => 0,
+        }
+    }
+}
+
 impl<'a> Members<'a> {
-    pub fn new(
-        pipeline: &'a Pipeline,
-        author: Author,
-        context: WriteContext,
-        pool: Pool,
-        cache: PathBuf,
-        recovered: BTreeMap<TableName, Table>,
-    ) -> Self {
-        let dead_letters = dead_letters_table(&author.pipeline.name);
-        Self {
-            pipeline,
-            author,
-            context,
-            cache,
-            recovered,
-            writers: BTreeMap::new(),
-            dead_letters,
-            pool,
-            buffered_bytes: 0,
+    pub fn new(pipeline: &'a Pipeline, opener: Opener, copier: Option<Arc<Copier>>, pool: Pool, era: u32) -> Self {
+        let (tables, routes, requests) = Default::default();
+        Self { pipeline, opener, copier, pool, era, tables, routes, requests, is_regrouped: false, buffered_bytes: 0 }
+    }
+
+    /// Adds a table that has a writer or a stage, or replaces what it had.
+    pub fn insert(&mut self, mapping: &Mapping, state: State) {
+        let sources: BTreeMap<_, _> = mapping.sources().map(|schema| (schema.name.clone(), schema.clone())).collect();
+        let name = mapping.name();
+        if *name != self.dead_letters() {
+            self.routes.extend(sources.keys().map(|source| (source.clone(), name.clone())));
         }
+        self.tables.insert(name.clone(), Entry { sources, state, failures: 0 });
     }
 
-    pub fn writer(&mut self, table: &TableName) -> Result<&mut TableWriter> {
-        self.writers.get_mut(table).ok_or_else(|| Error::bug(format!("the connector gave no schema for {table}")))
+    fn dead_letters(&self) -> TableName {
+        dead_letters_table(&self.pipeline.name)
     }
 
-    /// Opens a table that goes on with the rows that it has.
-    pub async fn resume(&mut self, table: Table, mapping: Mapping) -> Result<()> {
-        let index = self.index(&table, &mapping, true).await?;
-        let indexed = index.catch_up(&self.context.storage, &table).await?;
-        if indexed > 0 {
-            tracing::info!("{}: indexed the keys of {indexed} files", table.name());
-        }
-        self.status().update_table(table.name(), |report| report.rows = index.committed_rows());
-        self.add(table, index, mapping);
-        Ok(())
-    }
-
-    /// Opens or makes a table whose rows the next checkpoint replaces.
-    pub async fn start_afresh(&mut self, schema: Arc<TableSchema>) -> Result<()> {
-        let name = &schema.name;
-        if is_own_table(&self.author.pipeline.name, name) {
-            return Err(Error::stop(format!("the source's table {name} has the name of one of the pipeline's own"))
-                .remedy("give the pipeline another name with `--set name=NAME`"));
-        }
-        self.replace(schema).await
-    }
-
-    async fn replace(&mut self, schema: Arc<TableSchema>) -> Result<()> {
-        let table = match self.recovered.get(&schema.name) {
-            Some(table) => table.clone(),
-            None => self.create(&schema).await?,
-        };
-        let mapping = Mapping::fresh(schema, Some(&table))?;
-        let index = self.index(&table, &mapping, false).await?;
-        self.add(table, index, mapping).clear();
-        Ok(())
-    }
-
-    async fn create(&self, schema: &Arc<TableSchema>) -> Result<Table> {
-        let (name, catalog) = (&schema.name, self.author.lake.catalog());
-        let ours = Owner { name: self.author.pipeline.name.clone(), pipeline: self.author.pipeline.uuid };
-        let table = match catalog.load(name).await? {
-            Some(table) => table,
-            None => {
-                catalog
-                    .create(name, Mapping::fresh(schema.clone(), None)?.schema.as_ref().clone(), ours.to_properties()?)
-                    .await?
-            }
-        };
-        let taken = |by: String| Error::stop(format!("the lake already has a table {name}, which {by}"));
-        let elsewhere = format!("leave it out with `--tables '!{name}'`, or use another lake");
-        match Owner::read(&table)? {
-            None => Err(taken("Frazil did not write".into()).remedy(elsewhere)),
-            Some(owner) if owner != ours => Err(taken(format!("belongs to the pipeline {}", owner.name))
-                .remedy(format!("if this is that pipeline, add `--set name={}`; if not, {elsewhere}", owner.name))),
-            // It has been written since we recovered.
-            Some(_) => stamps(&table)?
-                .iter()
-                .flatten()
-                .map(|stamp| stamp.epoch)
-                .max()
-                .map_or(Ok(table), |epoch| Err(self.author.rival(epoch))),
-        }
-    }
-
-    async fn index(&self, table: &Table, mapping: &Mapping, reuse: bool) -> Result<KeyIndex> {
-        self.author.lake.check_owns(table)?;
-        let metadata = table.metadata();
-        if metadata.format_version() != FormatVersion::V2
-            || metadata.partition_specs_iter().any(|spec| !spec.fields().is_empty())
-        {
-            return Err(Error::stop(format!(
-                "another engine has partitioned {} or changed its format version",
-                table.name()
-            ))
-            .remedy("drop it from the catalog, and it is copied again"));
-        }
-        let folder = self.cache.join(metadata.uuid().to_string());
-        KeyIndex::open(folder, mapping.identity_fields(), reuse, &self.context.workers).await
-    }
-
-    fn add(&mut self, table: Table, index: KeyIndex, mapping: Mapping) -> &mut TableWriter {
-        let name = table.name().clone();
-        let writer = TableWriter::new(self.context.clone(), Arc::new(Target::new(table, index)), Arc::new(mapping));
-        self.writers.entry(name).insert_entry(writer).into_mut()
-    }
-
-    /// Takes a table's next schema. Fails with the reason if its rows so far cannot stay.
-    pub async fn announce(&mut self, schema: Arc<TableSchema>) -> Result<Result<(), String>> {
-        match self.writers.get_mut(&schema.name).filter(|_| schema.name != self.dead_letters) {
-            None => self.start_afresh(schema).await.map(Ok),
-            Some(writer) if *writer.mapping().source() == schema => Ok(Ok(())),
-            Some(writer) => Ok(writer.mapping().evolve(schema)?.map(|mapping| writer.evolve(Arc::new(mapping)))),
-        }
+    pub fn route_of(&self, source: &TableName) -> Result<TableName> {
+        self.routes.get(source).cloned().ok_or_else(|| Error::bug(format!("the connector gave no schema for {source}")))
     }
 
     /// Waits while the writers have no room, which in turn holds the source back.
-    pub async fn route(&mut self, table: &TableName, batch: ChangeBatch) -> Result<()> {
+    pub async fn route(&mut self, source: &TableName, batch: ChangeBatch) -> Result<()> {
+        let name = self.route_of(source)?;
+        let mapping = match self.tables.get(&name).map(|entry| &entry.state) {
+            Some(State::Copying(stage)) if stage.has(&batch) => None,
+            state => state.and_then(State::mapping),
+        };
+        let Some(mapping) = mapping else { return Ok(()) };
+        let batch = mapping.shape(source, batch, When { era: self.era, mark: None })?;
         if !batch.bad_cells.is_empty() {
-            let policy = self.pipeline.document.on_bad_value(table);
-            if let Some(letters) = dead_letters::screen(self.writer(table)?.mapping(), &batch, policy)? {
-                self.record(letters).await?;
+            match dead_letters::screen(mapping, source, &batch, self.pipeline.document.on_bad_value(source)) {
+                Ok(None) => {}
+                Ok(Some(letters)) => self.record(letters).await?,
+                Err(error) => return self.fail(&name, error),
             }
         }
-        self.status().update(|report| report.pending_changes += batch.ops.len() as u64);
-        self.push(table, batch).await
+        self.pipeline.status.update(|report| report.pending_changes += batch.ops.len() as u64);
+        self.push(&name, batch).await
     }
 
     /// Adds dead letters. Their table is made when the first one comes.
     pub async fn record(&mut self, letters: ChangeBatch) -> Result<()> {
-        let name = self.dead_letters.clone();
-        if !self.writers.contains_key(&name) {
-            self.replace(dead_letters::schema(name.clone())).await?;
+        let name = self.dead_letters();
+        if !self.tables.contains_key(&name) {
+            let (target, mapping) =
+                self.opener.renew(&name, |table| Mapping::own(dead_letters::schema(name.clone()), table)).await?;
+            let mut writer = TableWriter::new(self.opener.context.clone(), target, mapping.clone());
+            writer.clear();
+            self.insert(&mapping, State::Live(writer));
         }
-        if self.writer(&name)?.counts().inserts == 0 {
+        if matches!(&self.tables[&name].state, State::Live(writer) if writer.counts().inserts == 0) {
             tracing::warn!("some values do not fit their columns, and are stored as NULL; {name} has them");
         }
         self.push(&name, letters).await
     }
 
-    async fn push(&mut self, table: &TableName, batch: ChangeBatch) -> Result<()> {
+    /// Takes a batch of the lake table.
+    pub async fn push(&mut self, name: &TableName, batch: ChangeBatch) -> Result<()> {
         let reservation = self.pool.reserve(TableWriter::cost(&batch)).await?;
         self.buffered_bytes += reservation.num_permits();
-        self.writer(table)?.push(batch, reservation);
+        match self.tables.get_mut(name).map(|entry| &mut entry.state) {
+            Some(State::Live(writer)) => writer.push(batch, reservation),
+            Some(State::Copying(stage)) => stage.push(batch, reservation),
+            _ => return Err(Error::bug(format!("{name} takes no changes"))),
+        }
         // A third of the pool fills while the rest is being written. The largest buffer makes the best file.
         while self.buffered_bytes > self.pool.bytes() / 3 {
-            self.buffered_bytes = self.writers.values().map(TableWriter::buffered_bytes).sum();
-            let largest = self.writers.values_mut().max_by_key(|writer| writer.buffered_bytes());
-            if let Some(writer) = largest.filter(|_| self.buffered_bytes > self.pool.bytes() / 3) {
-                writer.flush();
+            self.buffered_bytes = self.tables.values().map(|entry| entry.state.buffered_bytes()).sum();
+            let largest =
+                self.tables.values_mut().map(|entry| &mut entry.state).max_by_key(|state| state.buffered_bytes());
+            match largest.filter(|_| self.buffered_bytes > self.pool.bytes() / 3) {
+                Some(State::Live(writer) | State::Leaving(writer)) => writer.flush(),
+                Some(State::Copying(stage)) => stage.flush(),
+                _ => {}
             }
         }
         Ok(())
     }
 
     pub fn is_changed(&self) -> bool {
-        self.writers.values().any(TableWriter::is_changed)
+        self.is_regrouped
+            || self.tables.values().any(|entry| match &entry.state {
+                State::Live(writer) | State::Leaving(writer) => writer.is_changed(),
+                State::Copying(stage) => stage.is_changed(),
+                _ => false,
+            })
+    }
+
+    pub fn is_copying(&self) -> bool {
+        self.tables.values().any(|entry| entry.state.is_copy())
+    }
+
+    pub fn is_copying_table(&self, name: &TableName) -> bool {
+        self.tables.get(name).is_some_and(|entry| entry.state.is_copy())
+    }
+
+    pub fn stopped(&self) -> impl Iterator<Item = (&TableName, &Error)> {
+        self.tables.iter().filter_map(
+            |(name, entry)| if let State::Stopped(error) = &entry.state { Some((name, error)) } else { None },
+        )
     }
 
     /// Dead letters come first, so that no table can be committed with a value gone and its letter not.
     pub fn cut(&mut self) -> Vec<Member> {
-        self.buffered_bytes = 0;
-        self.status().update(|report| report.pending_changes = 0);
-        let mut writers: Vec<_> = self.writers.iter_mut().collect();
-        writers.sort_by_key(|(name, _)| **name != self.dead_letters);
-        writers
-            .into_iter()
-            .map(|(_, writer)| Member { target: writer.target().clone(), changes: writer.cut() })
-            .collect()
-    }
-
-    fn status(&self) -> &Status {
-        &self.pipeline.status
+        self.pipeline.status.update(|report| report.pending_changes = 0);
+        let dead_letters = self.dead_letters();
+        let mut entries: Vec<_> = self.tables.iter_mut().collect();
+        entries.sort_by_key(|(name, _)| **name != dead_letters);
+        let members = entries.into_iter().filter_map(|(_, entry)| match &mut entry.state {
+            State::Leaving(writer) if !writer.is_changed() => None,
+            State::Live(writer) | State::Leaving(writer) => {
+                Some(Member { target: writer.target().clone(), work: Work::Live(writer.cut()) })
+            }
+            State::Copying(stage) => Some(Member {
+                target: stage.target().clone(),
+                work: Work::Copying(stage.mapping.origin.copy, stage.cut()),
+            }),
+            _ => None,
+        });
+        let members: Vec<_> = members.collect();
+        self.tables.retain(|_, entry| !matches!(entry.state, State::Leaving(_)));
+        // The seal that has a table's last changes lists it, and it takes another to say that it has left.
+        self.is_regrouped = members.iter().any(|member| !self.tables.contains_key(member.target.table().name()));
+        self.buffered_bytes = self.tables.values().map(|entry| entry.state.buffered_bytes()).sum();
+        members
     }
 }

@@ -1,30 +1,39 @@
 //! The running whole.
 //!
 //! A run is a series of attempts. Each recovers from the lake (`start`), routes events to the tables (`members`) and
-//! cuts checkpoints (`follow`). Whatever goes wrong, the attempt is thrown away whole and the next starts as it would
-//! after a crash, so there is one way to recover and it is always in use.
+//! cuts checkpoints (`follow`). What concerns one table changes that table's state (`states`). Whatever else goes wrong,
+//! the attempt is thrown away whole and the next starts as it would after a crash, so there is one way to recover and
+//! it is always in use.
 
 mod cache;
-mod connect;
-mod copying;
+pub(crate) mod connect;
 mod follow;
 mod members;
+mod opener;
+mod position;
+mod resume;
+mod schedule;
 mod start;
+mod states;
 mod status;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use frazil_connector_api::{Error, ErrorKind, Result, Source, TableName, TableSchema};
+use frazil_connector_api::{Error, ErrorKind, PipelineId, Purpose, Result, Source, TableName, TableSchema};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
+use uuid::Uuid;
 
 use self::cache::Cache;
+pub(crate) use self::opener::check_owner;
+pub use self::position::Sealed;
 pub use self::status::{CopyProgress, Report, Status, TableReport};
-use crate::checkpoint::find_pipeline;
+use crate::checkpoint::{Retries, find_pipeline};
 use crate::config::{Document, Secrets};
-use crate::lake::Lake;
+use crate::lake::records::{Owner, Request};
+use crate::lake::{Lake, Table, TableCommit};
 use crate::resources::Workers;
 pub use crate::writer::Counts;
 
@@ -35,10 +44,10 @@ const ONCE_PATIENCE: Duration = Duration::from_secs(300);
 
 /// One source, followed into one lake.
 pub struct Pipeline {
-    document: Document,
+    pub(crate) document: Document,
     name: String,
-    source: Arc<dyn Source>,
-    lake: Lake,
+    pub(crate) source: Arc<dyn Source>,
+    pub(crate) lake: Lake,
     status: Status,
 }
 
@@ -46,6 +55,7 @@ pub struct Pipeline {
 #[derive(Debug, Clone, Default)]
 pub struct RunOptions {
     once: bool,
+    copy_only: bool,
     stop: CancellationToken,
 }
 
@@ -54,6 +64,12 @@ impl RunOptions {
     #[must_use]
     pub fn once(self, once: bool) -> Self {
         Self { once, ..self }
+    }
+
+    /// Copies the tables as of one moment and ends, with nothing made on the source. A later run copies them again.
+    #[must_use]
+    pub fn copy_only(self, copy_only: bool) -> Self {
+        Self { copy_only, ..self }
     }
 
     /// Ends with a last checkpoint when `stop` is cancelled.
@@ -72,8 +88,8 @@ struct Memo {
     is_contended: bool,
     has_followed: bool,
     can_copy: bool,
-    /// Tables that start afresh, with the schema to use if the source cannot say.
-    recopy: BTreeMap<TableName, Option<Arc<TableSchema>>>,
+    /// Lake tables that start afresh, with the schemas to use if the source cannot say.
+    recopy: BTreeMap<TableName, Vec<Arc<TableSchema>>>,
     /// A gap that showed only when the log was read, and that attaching will not find.
     gap: Option<Error>,
     /// Set by an attempt that got somewhere.
@@ -83,10 +99,48 @@ struct Memo {
 impl Pipeline {
     /// Checks that the source can be followed, and opens or makes the lake.
     pub async fn open(document: Document, secrets: &Secrets) -> Result<Self> {
+        Self::open_for(document, secrets, Purpose::Follow).await
+    }
+
+    /// The same with what that purpose needs of the source, which for [`RunOptions::copy_only`] is less.
+    pub async fn open_for(document: Document, secrets: &Secrets, purpose: Purpose) -> Result<Self> {
         let source = connect::source(&document, secrets)?;
-        source.probe().await?;
+        source.probe(purpose).await?;
         let lake = Lake::create(&document.lake).await?;
         Ok(Self::new(document, source, lake))
+    }
+
+    /// A pipeline that has run before. Nothing is made, and the source is not asked.
+    pub async fn find(document: Document, secrets: &Secrets) -> Result<Self> {
+        let (source, lake) = (connect::source(&document, secrets)?, Lake::open(&document.lake).await?);
+        let pipeline = Self::new(document, source, lake);
+        pipeline.identity().await.map(|_| pipeline)
+    }
+
+    /// With its checkpoints table.
+    pub(crate) async fn identity(&self) -> Result<(PipelineId, Table)> {
+        find_pipeline(&self.lake, &self.name).await?.ok_or_else(|| {
+            Error::stop(format!("the lake has no pipeline named {}", self.name))
+                .remedy("give the same source, lake and `--set name=…` that `frazil run` was given")
+        })
+    }
+
+    /// Asks for a table of the lake to be copied again, also one that has stopped. The request is kept in the lake, so
+    /// it reaches whichever process runs the pipeline, now or next. Returns its id.
+    pub async fn request_recopy(&self, name: &TableName) -> Result<Uuid> {
+        let table = self.lake.catalog().load(name).await?;
+        let table = table
+            .ok_or_else(|| Error::stop(format!("the lake has no table {name}")).remedy("`frazil tables` lists them"))?;
+        let ((id, update), mut retries) = (Request::new_for(&table)?, Retries::default());
+        loop {
+            let (pipeline, base) = self.identity().await?;
+            check_owner(&table, &Owner { name: pipeline.name, pipeline: pipeline.uuid })?;
+            let requirements = vec![iceberg::TableRequirement::UuidMatch { uuid: base.metadata().uuid() }];
+            let commit = TableCommit { base, requirements, updates: vec![update.clone()] };
+            if retries.judge(self.lake.catalog().commit(vec![commit]).await?).await?.is_some() {
+                return Ok(id);
+            }
+        }
     }
 
     /// A pipeline over any source and lake. Those that the document names are not used.
@@ -97,16 +151,12 @@ impl Pipeline {
     /// Removes what the pipeline has made on its source, and names each thing removed. Its tables stay.
     pub async fn release(document: &Document, secrets: &Secrets) -> Result<Vec<String>> {
         let source = connect::source(document, secrets)?;
-        let name = document.name_or(&source.default_name());
         let by_hand = "if the lake is gone, find its slot in pg_replication_slots and its publication in pg_publication \
                        (both start with frazil_), and drop them by hand";
         let lake =
             Lake::open(&document.lake).await.map_err(|error| error.remedy(format!("check its path; {by_hand}")))?;
-        let (pipeline, _) = find_pipeline(&lake, &name).await?.ok_or_else(|| {
-            Error::stop(format!("the lake has no pipeline named {name}"))
-                .remedy("give the same source, lake and `--set name=…` that `frazil run` was given")
-        })?;
-        source.detach(&pipeline).await
+        let pipeline = Self::new(document.clone(), source, lake);
+        pipeline.source.detach(&pipeline.identity().await?.0).await
     }
 
     /// Its name, which is part of the names of its own tables.
@@ -120,7 +170,21 @@ impl Pipeline {
     }
 
     /// Copies what needs copying and follows the log. Dropping the future is as safe as a crash.
+    ///
+    /// A table that must stop does not end the run, but if it is still stopped at the end, that is the run's error.
     pub async fn run(&self, options: &RunOptions) -> Result<()> {
+        self.attempts(options).await?;
+        let mut stopped =
+            self.status.report().tables.into_iter().filter_map(|(name, table)| Some((name, table.stopped?)));
+        let Some((name, first)) = stopped.next() else { return Ok(()) };
+        Err(match stopped.count() {
+            0 => first.within(format!("{name} has stopped")),
+            more => first.within(format!("{} tables have stopped, and the first is {name}", more + 1)),
+        }
+        .into_kind(ErrorKind::Halt(name)))
+    }
+
+    async fn attempts(&self, options: &RunOptions) -> Result<()> {
         let mut memo = Memo::default();
         let (mut waits, mut fruitless, mut last_advance) = (0, 0, Instant::now());
         loop {
@@ -133,7 +197,7 @@ impl Pipeline {
                 && memo.can_copy
             {
                 // Each attempt finds one such table at most, and there may be many.
-                memo.has_advanced |= memo.recopy.insert(table.clone(), None).is_none();
+                memo.has_advanced |= memo.recopy.insert(table.clone(), Vec::new()).is_none();
             }
             if std::mem::take(&mut memo.has_advanced) {
                 (waits, fruitless, last_advance) = (0, 0, Instant::now());

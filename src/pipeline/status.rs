@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use chrono::{DateTime, Utc};
-use frazil_connector_api::TableName;
+use frazil_connector_api::{Error, TableName};
 
 use super::Counts;
 
@@ -16,7 +16,7 @@ pub struct Status(Arc<Mutex<Report>>);
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Report {
-    /// The tables that are being followed.
+    /// The tables that are being followed, by their names in the lake.
     pub tables: BTreeMap<TableName, TableReport>,
     /// The number of the last sealed checkpoint.
     pub checkpoint: Option<u64>,
@@ -26,7 +26,7 @@ pub struct Report {
     pub complete_through: Option<DateTime<Utc>>,
     /// Changes read from the log since the last cut.
     pub pending_changes: u64,
-    /// Whether the copies are done and the log is being read.
+    /// Whether the log is being read.
     pub is_following: bool,
     /// What makes the source keep its log for this pipeline, in words.
     pub holds_log: Option<String>,
@@ -42,6 +42,8 @@ pub struct TableReport {
     pub committed: Counts,
     /// Set from the start of a copy until it is published.
     pub copy: Option<CopyProgress>,
+    /// Why it has stopped, if it has. It is copied again at the next start, or on request.
+    pub stopped: Option<Error>,
 }
 
 /// How far a copy is.

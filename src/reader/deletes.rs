@@ -20,6 +20,7 @@ pub(crate) struct SnapshotFiles {
     pub deletes: Vec<ManifestEntry>,
 }
 
+#[derive(Clone)]
 pub(crate) struct LiveFile {
     pub file: FileRef,
     pub deleted: RoaringBitmap,

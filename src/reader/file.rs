@@ -9,7 +9,7 @@ use frazil_connector_api::{Context, Error, Result};
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
-use iceberg::spec::{DataFile, NestedFieldRef, Schema};
+use iceberg::spec::{DataFile, NestedFieldRef, Schema, Struct};
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReader, RowSelection};
 use parquet::arrow::async_reader::{AsyncFileReader, ParquetRecordBatchStream};
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
@@ -24,17 +24,19 @@ const BATCH_BYTES: u64 = 2 << 20;
 const MAX_BATCH_ROWS: u64 = 16_384;
 const MAX_CHOSEN_ROWS: u64 = 64;
 
-/// What it takes to open a file.
+/// What it takes to open a file, or to delete rows from it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct FileRef {
     pub location: Arc<str>,
     pub bytes: u64,
     pub rows: u64,
+    pub partition: Arc<Struct>,
 }
 
 impl From<&DataFile> for FileRef {
     fn from(file: &DataFile) -> Self {
-        Self { location: file.file_path().into(), bytes: file.file_size_in_bytes(), rows: file.record_count() }
+        let (bytes, rows) = (file.file_size_in_bytes(), file.record_count());
+        Self { location: file.file_path().into(), bytes, rows, partition: Arc::new(file.partition().clone()) }
     }
 }
 

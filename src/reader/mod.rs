@@ -43,6 +43,22 @@ pub struct Contents {
     pub bytes: u64,
 }
 
+/// The rows of these files that are not deleted, in order.
+pub(crate) fn read_live(
+    storage: &Storage,
+    workers: &Workers,
+    files: Vec<LiveFile>,
+    projection: Arc<Projection>,
+) -> BoxStream<'static, Result<RecordBatch>> {
+    let (storage, workers) = (storage.clone(), workers.clone());
+    let files = files.into_iter().filter(|live| live.deleted.len() < live.file.rows);
+    let batches = futures::stream::iter(files).then(move |LiveFile { file, deleted }| {
+        let (storage, workers, projection) = (storage.clone(), workers.clone(), projection.clone());
+        async move { read_file(&storage, &workers, &file, &projection, Rows::Except(&deleted)).await }
+    });
+    batches.try_flatten().boxed()
+}
+
 impl Scan {
     /// Reads every column of the table as it is now.
     pub fn new(storage: &Storage, table: &Table) -> Self {
@@ -106,12 +122,7 @@ impl Scan {
         let mut files = self.files().await?;
         files.data.retain(|entry| wanted(entry.data_file()));
         let live = files.apply_deletes(&self.storage, &self.workers).await?;
-        let live = live.into_iter().filter(|live| live.deleted.len() < live.file.rows);
-        let batches = futures::stream::iter(live).then(move |LiveFile { file, deleted }| {
-            let (storage, workers, projection) = (self.storage.clone(), self.workers.clone(), projection.clone());
-            async move { read_file(&storage, &workers, &file, &projection, Rows::Except(&deleted)).await }
-        });
-        Ok(batches.try_flatten().boxed())
+        Ok(read_live(&self.storage, &self.workers, live, projection))
     }
 
     async fn files(&self) -> Result<SnapshotFiles> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use frazil_connector_api::{Context, Result};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// The shares add up to about three quarters. The rest is for metadata, the connector's buffers, and memory that the
+/// The shares add up to about six sevenths, and are seldom all in use. The rest is for metadata, the connector's buffers, and memory that the
 /// allocator has not yet given back.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Budget {
@@ -27,9 +27,14 @@ impl Budget {
         self.bytes / 8 * 3
     }
 
-    /// For all open data files together.
+    /// For all the data files that are open for changes.
     pub fn files_bytes(self) -> usize {
-        self.bytes / 3
+        self.bytes / 4
+    }
+
+    /// For all those that are open for copies.
+    pub fn copies_bytes(self) -> usize {
+        self.bytes / 5
     }
 }
 

@@ -1,8 +1,9 @@
 //! Folds a run of changes by key: which rows survive, which earlier rows go, and where unchanged cells come from.
 
 use arrow_array::{Array, ArrayRef, RecordBatch};
-use frazil_connector_api::{ChangeBatch, Context, Error, ErrorKind, Op, Result};
+use frazil_connector_api::{ChangeBatch, Context, Error, Op, Result};
 
+use crate::config::Mode;
 use crate::index::{KeyHash, KeyHasher};
 use crate::mapping::Mapping;
 
@@ -30,8 +31,9 @@ pub(super) struct Folded {
     holders: Vec<Option<Vec<Holder>>>,
     /// Surviving rows whose values are all here, in log order.
     pub whole: Vec<Row>,
-    /// Surviving rows that need values from a stored row, by the hash of the key that it had, ascending.
-    pub incomplete: Vec<(KeyHash, Row)>,
+    /// Surviving rows that need values from a stored row, by the hash of the key that it had, ascending. With each
+    /// is whether it is simply dropped if there is no such row.
+    pub incomplete: Vec<(KeyHash, Row, bool)>,
     /// Ascending. In a table without a key, a hash occurs once for each row to delete.
     pub replaced: Vec<KeyHash>,
 }
@@ -40,31 +42,29 @@ pub(super) fn no_earlier_version(mapping: &Mapping) -> Error {
     let table = mapping.name();
     let cause =
         format!("a change to {table} leaves a value as it was, but the lake has no earlier version of that row");
-    Error::new(ErrorKind::Recopy(table.clone()), cause)
+    Error::recopy(table, cause)
         .remedy("start from messages that include the table's snapshot, or have the producer send whole rows")
 }
 
 pub(super) fn fold(mapping: &Mapping, hasher: &KeyHasher, batches: Vec<ChangeBatch>) -> Result<Folded> {
+    let mode = mapping.mode();
     let ops: Vec<Op> = batches.iter().flat_map(|batch| &batch.ops).copied().collect();
     let (mut by_key, mut starts) = (Vec::with_capacity(ops.len()), Vec::with_capacity(batches.len()));
     for batch in &batches {
-        if mapping.source().key.iter().any(|&column| batch.rows.column(column).null_count() > 0) {
+        if mode != Mode::Log && mapping.table().key.iter().any(|&column| batch.rows.column(column).null_count() > 0) {
             let table = mapping.name();
-            return Err(Error::new(
-                ErrorKind::Recopy(table.clone()),
-                format!("a change to {table} has NULL in its key"),
-            ));
+            return Err(Error::recopy(table, format!("a change to {table} has NULL in its key")));
         }
         starts.push(by_key.len() as Row);
         hasher.hash_rows(&mapping.identity_columns(&batch.rows), |hash| by_key.push((hash, by_key.len() as Row)))?;
     }
     by_key.sort_unstable();
 
-    let (mut survives, mut replaced) = (vec![false; ops.len()], Vec::with_capacity(ops.len()));
-    for history in by_key.chunk_by(|a, b| a.0 == b.0) {
+    let (mut survives, mut replaced) = (vec![mode == Mode::Log; ops.len()], Vec::with_capacity(ops.len()));
+    for history in by_key.chunk_by(|a, b| a.0 == b.0).take_while(|_| mode != Mode::Log) {
         let (hash, last) = history[history.len() - 1];
         if mapping.has_key() {
-            survives[last as usize] = ops[last as usize].is_version();
+            survives[last as usize] = ops[last as usize].is_version() || mode == Mode::SoftDelete;
             replaced.push(hash);
             continue;
         }
@@ -84,7 +84,7 @@ pub(super) fn fold(mapping: &Mapping, hasher: &KeyHasher, batches: Vec<ChangeBat
     let survivors = (0..ops.len() as Row).filter(|&row| survives[row as usize]);
     let mut folded =
         Folded { batches: vec![], starts, holders: vec![], whole: survivors.collect(), incomplete: vec![], replaced };
-    folded.holders.resize(mapping.source().columns.len(), None);
+    folded.holders.resize(mapping.table().columns.len(), None);
     if batches.iter().flat_map(|batch| &batch.unchanged).any(Option::is_some) {
         folded.trace_unchanged(mapping, &batches, &ops, &by_key)?;
     }
@@ -104,6 +104,9 @@ impl Folded {
         // For each row, the place in `by_key` of the key that it had before: its own, unless an old key comes with it.
         let mut places = vec![0_u32; ops.len()];
         by_key.iter().enumerate().for_each(|(place, (_, row))| places[*row as usize] = place as u32);
+        // In `soft_delete` mode, the name of a row that is gone is its last version, if it had one at all.
+        let is_soft = mapping.mode() == Mode::SoftDelete;
+        let is_marker = |row: Row| is_soft && !ops[row as usize].is_version();
         let mut earlier = Vec::with_capacity(ops.len());
         let mut first_key = Vec::<u32>::with_capacity(ops.len());
         for row in 0..ops.len() {
@@ -111,8 +114,8 @@ impl Folded {
             let previous =
                 place.checked_sub(1).map(|before| by_key[before]).filter(|(hash, _)| *hash == by_key[place].0);
             let version = match previous {
-                _ if ops[row] != Op::Update || !mapping.has_key() => Holder::Lost,
-                Some((_, previous)) if ops[previous as usize].is_version() => Holder::Row(previous),
+                _ if !(ops[row] == Op::Update || is_marker(row as Row)) || !mapping.has_key() => Holder::Lost,
+                Some((_, previous)) if ops[previous as usize].is_version() || is_soft => Holder::Row(previous),
                 Some(_) => Holder::Lost,
                 None => Holder::Stored,
             };
@@ -141,9 +144,9 @@ impl Folded {
         for row in std::mem::take(&mut self.whole) {
             let needs = |holder| self.holders.iter().flatten().any(|holders| holders[row as usize] == holder);
             if needs(Holder::Lost) {
-                return Err(no_earlier_version(mapping));
+                is_marker(row).then_some(()).ok_or_else(|| no_earlier_version(mapping))?;
             } else if needs(Holder::Stored) {
-                self.incomplete.push((by_key[first_key[row as usize] as usize].0, row));
+                self.incomplete.push((by_key[first_key[row as usize] as usize].0, row, is_marker(row)));
             } else {
                 self.whole.push(row);
             }
@@ -177,7 +180,9 @@ impl Folded {
             let Some(holders) = holders else {
                 return arrow_select::interleave::interleave(&arrays, &own_places).or_bug();
             };
-            arrays.extend(stored_columns.as_mut().and_then(Iterator::next).map(|array| array.as_ref()));
+            let stored = stored_columns.as_mut().and_then(Iterator::next);
+            let stored = stored.map(|array| arrow_cast::cast(array, arrays[0].data_type())).transpose().or_bug()?;
+            arrays.extend(stored.as_deref());
             let places = rows.iter().enumerate().map(|(nth, &row)| match holders[row as usize] {
                 Holder::Row(holder) => place(holder),
                 Holder::Stored | Holder::Lost => (self.batches.len(), nth),

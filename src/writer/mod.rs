@@ -1,4 +1,4 @@
-//! Turns one table's changes into data files, and later into the delete file that goes with them.
+//! Turns one table's changes into data files, and later into the delete files that go with them.
 //!
 //! Changes wait in memory as they came. A flush makes a *segment* of them in the background: it folds them by key,
 //! writes the surviving rows, and notes the keys whose earlier rows they replace. Segments of one table are written
@@ -6,20 +6,24 @@
 //! because any earlier answer can be made stale by a compaction.
 
 mod deletes;
+mod files;
 mod fold;
+mod partitions;
+mod rewrite;
 mod segment;
 mod unchanged;
 
 use std::mem::take;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use frazil_connector_api::{ChangeBatch, Op, Result};
+use frazil_connector_api::{ChangeBatch, Context, Op, Result};
 use futures::FutureExt;
 use futures::future::Shared;
 use iceberg::spec::DataFile;
 use tokio::sync::Semaphore;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-pub(crate) use self::segment::DataFiles;
+pub(crate) use self::files::DataFiles;
 use crate::index::{KeyIndex, Replaced, SegmentNumber};
 use crate::lake::{Storage, Table};
 use crate::mapping::Mapping;
@@ -39,10 +43,9 @@ pub(crate) struct WriteContext {
 }
 
 impl WriteContext {
-    /// `copies` is how many files a copy writes at once.
-    pub fn new(storage: Storage, workers: Workers, budget: Budget, copies: usize) -> Self {
+    pub fn new(storage: Storage, workers: Workers, budget: Budget) -> Self {
         const AMPLE_BYTES_PER_FILE: usize = 40 << 20;
-        let files = (budget.files_bytes() / AMPLE_BYTES_PER_FILE).min(workers.cores() + 1).max(copies).max(2);
+        let files = (budget.files_bytes() / AMPLE_BYTES_PER_FILE).min(workers.cores() + 1).max(2);
         Self {
             storage,
             workers,
@@ -51,29 +54,48 @@ impl WriteContext {
         }
     }
 
-    fn row_group_bytes(&self) -> usize {
+    /// For copies, which write that many files at once, beside those of the changes.
+    pub fn for_copies(&self, budget: Budget, files: usize) -> Self {
+        Self { bytes_per_file: budget.copies_bytes() / files, ..self.clone() }
+    }
+
+    /// Waits until one more file may be open.
+    pub async fn turn(&self) -> Result<tokio::sync::OwnedSemaphorePermit> {
+        self.open_files.clone().acquire_owned().await.or_bug()
+    }
+
+    pub fn row_group_bytes(&self) -> usize {
         (self.bytes_per_file / 5).min(128 << 20)
+    }
+}
+
+/// The version of a table that the next commit builds on, whichever writer or copy that commit is for.
+#[derive(Clone)]
+pub(crate) struct Version(Arc<Mutex<Table>>);
+
+impl Version {
+    pub fn new(table: Table) -> Self {
+        Self(Arc::new(Mutex::new(table)))
+    }
+
+    pub fn table(&self) -> Table {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }
 
 /// A lake table that is being written, shared between its writer and the committer.
 pub(crate) struct Target {
     pub index: KeyIndex,
-    /// The version that the next commit builds on.
-    table: Mutex<Table>,
+    pub version: Version,
 }
 
 impl Target {
-    pub fn new(table: Table, index: KeyIndex) -> Self {
-        Self { index, table: Mutex::new(table) }
-    }
-
     pub fn table(&self) -> Table {
-        self.table.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.version.table()
     }
 
     pub fn set_table(&self, table: Table) {
-        *self.table.lock().unwrap_or_else(PoisonError::into_inner) = table;
+        *self.version.0.lock().unwrap_or_else(PoisonError::into_inner) = table;
     }
 }
 
@@ -129,6 +151,8 @@ pub(crate) struct Changes {
     /// No segment of this checkpoint is later, and none of the next is as early.
     pub last_segment: SegmentNumber,
     jobs: Vec<SegmentJob>,
+    committed: CancellationToken,
+    _abandoned: DropGuard,
 }
 
 pub(crate) struct TableWriter {
@@ -141,6 +165,8 @@ pub(crate) struct TableWriter {
     jobs: Vec<SegmentJob>,
     /// The newest job, which may belong to the checkpoint being committed.
     last_job: Option<SegmentJob>,
+    /// Cancelled when the last cut is no longer being committed.
+    last_cut: Option<CancellationToken>,
     cleared_at: Option<SegmentNumber>,
     counts: Counts,
     is_changed: bool,
@@ -157,6 +183,7 @@ impl TableWriter {
             buffered_bytes: 0,
             jobs: Vec::new(),
             last_job: None,
+            last_cut: None,
             cleared_at: None,
             counts: Counts::default(),
             is_changed: false,
@@ -194,11 +221,6 @@ impl TableWriter {
         self.is_changed = true;
     }
 
-    pub fn truncate(&mut self) {
-        self.clear();
-        self.counts.truncates += 1;
-    }
-
     /// Makes the next checkpoint replace all of the table's rows with what is written from here on.
     pub fn clear(&mut self) {
         (self.buffer, self.reserved, self.buffered_bytes) = (Vec::new(), Vec::new(), 0);
@@ -208,14 +230,19 @@ impl TableWriter {
 
     pub fn add_copy(&mut self, copy: Segment) {
         self.counts.copied += copy.files.iter().map(DataFile::record_count).sum::<u64>();
-        self.jobs.push(futures::future::ok(Arc::new(copy)).boxed().shared());
+        self.add_kept(copy);
+    }
+
+    /// Adds rows that a copy takes over from the table.
+    pub fn add_kept(&mut self, rows: Segment) {
+        self.jobs.push(futures::future::ok(Arc::new(rows)).boxed().shared());
         self.is_changed = true;
     }
 
     /// Later batches follow `mapping`, which must be an evolution of the present one.
     pub fn evolve(&mut self, mapping: Arc<Mapping>) {
         self.flush();
-        self.target.index.extend_fields(mapping.identity_fields());
+        self.target.index.set_fields(mapping.identity_fields());
         self.mapping = mapping;
         self.is_changed = true;
     }
@@ -259,18 +286,33 @@ impl TableWriter {
     /// Ends the checkpoint. The writer goes on with the next one at once.
     pub fn cut(&mut self) -> Option<Changes> {
         self.last_job.take_if(|job| matches!(job.peek(), Some(Ok(_))));
+        let changes = self.is_changed.then(|| self.take_changes())?;
+        self.last_cut = Some(changes.committed.clone());
+        Some(changes)
+    }
+
+    fn take_changes(&mut self) -> Changes {
         self.flush();
-        take(&mut self.is_changed).then(|| Changes {
+        self.is_changed = false;
+        let committed = CancellationToken::new();
+        Changes {
             mapping: self.mapping.clone(),
             counts: take(&mut self.counts),
             cleared_at: self.cleared_at.take(),
             last_segment: self.target.index.begin_segment(),
             jobs: take(&mut self.jobs),
-        })
+            _abandoned: committed.clone().drop_guard(),
+            committed,
+        }
     }
 }
 
 impl Changes {
+    /// Says that they are committed, and that the index knows it.
+    pub fn settle(&self) {
+        self.committed.cancel();
+    }
+
     /// Waits for the segments, and returns those that no truncation has made void.
     async fn segments(&self) -> Result<Vec<Arc<Segment>>> {
         let mut segments = futures::future::try_join_all(self.jobs.clone()).await?;

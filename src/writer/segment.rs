@@ -1,90 +1,12 @@
-//! Writes a segment's rows to data files, and enters each file in the key index.
+//! Makes a segment of a run of changes.
 
 use std::sync::Arc;
 
-use arrow_array::ArrayRef;
-use frazil_connector_api::{ChangeBatch, Context, Result};
-use iceberg::spec::{DataContentType, DataFile};
+use frazil_connector_api::{ChangeBatch, Result};
 
 use super::fold::fold;
-use super::{Segment, Target, WriteContext, unchanged};
-use crate::index::{Entry, KeyHasher, Replaced, SegmentNumber};
-use crate::lake::FileWriter;
-use crate::mapping::Mapping;
-
-const MAX_FILE_BYTES: u64 = 512 << 20;
-const MAX_FILE_ROWS: usize = 16 << 20;
-const SMALL_FILE_ROWS: usize = 32_768;
-
-/// The data files of one segment. A file is closed when it is large, or when its index entries are many.
-pub(crate) struct DataFiles {
-    pub(super) context: WriteContext,
-    pub(super) target: Arc<Target>,
-    pub(super) mapping: Arc<Mapping>,
-    pub(super) segment: SegmentNumber,
-    hasher: KeyHasher,
-    open: Option<(FileWriter, Vec<Entry>)>,
-    closed: Vec<DataFile>,
-}
-
-impl DataFiles {
-    pub fn new(context: &WriteContext, target: &Arc<Target>, mapping: &Arc<Mapping>, segment: SegmentNumber) -> Self {
-        let hasher = target.index.hasher(mapping.identity_fields());
-        Self {
-            context: context.clone(),
-            target: target.clone(),
-            mapping: mapping.clone(),
-            segment,
-            hasher,
-            open: None,
-            closed: vec![],
-        }
-    }
-
-    /// Appends the rows whose columns `make` returns. It is called on a worker thread.
-    pub async fn write(&mut self, make: impl FnOnce() -> Result<Vec<ArrayRef>> + Send + 'static) -> Result<()> {
-        let WriteContext { storage, workers, .. } = &self.context;
-        let (mut file, mut entries) = match self.open.take() {
-            Some(open) => open,
-            None => {
-                let (table, schema) = (self.target.table(), self.mapping.schema.clone());
-                let bytes = self.context.row_group_bytes();
-                (FileWriter::new(storage, workers, &table, DataContentType::Data, schema, bytes)?, Vec::new())
-            }
-        };
-        let (mapping, hasher) = (self.mapping.clone(), self.hasher.clone());
-        let max_entries = (self.context.bytes_per_file / 2 / size_of::<Entry>()).min(MAX_FILE_ROWS);
-        let prepare = move || {
-            let batch = mapping.lake_batch(make()?)?;
-            // A file that is past small will probably be full, and pages that are never touched cost nothing.
-            if entries.len() + batch.num_rows() > entries.capacity().max(SMALL_FILE_ROWS) {
-                entries.reserve_exact(max_entries.saturating_sub(entries.len()) + 2 * batch.num_rows());
-            }
-            hasher.hash_rows(&mapping.identity_columns(&batch), |hash| {
-                entries.push(Entry::new(hash, entries.len() as u32))
-            })?;
-            Ok((batch, entries))
-        };
-        let (batch, entries) = workers.run(prepare).await?;
-        file.write(batch).await?;
-        let is_full = file.written_bytes() >= MAX_FILE_BYTES || entries.len() >= max_entries;
-        self.open = Some((file, entries));
-        if is_full { self.close().await } else { Ok(()) }
-    }
-
-    pub async fn finish(mut self) -> Result<Vec<DataFile>> {
-        self.close().await.map(|()| self.closed)
-    }
-
-    async fn close(&mut self) -> Result<()> {
-        let Some((file, entries)) = self.open.take() else { return Ok(()) };
-        if let Some(file) = file.finish().await? {
-            self.target.index.add_file((&file).into(), self.segment, entries).await?;
-            self.closed.push(file);
-        }
-        Ok(())
-    }
-}
+use super::{DataFiles, Segment, unchanged};
+use crate::index::Replaced;
 
 /// `earlier` ends when the table's earlier segments are in the index. Only unchanged cells make us wait for that.
 pub(super) async fn write(
@@ -103,7 +25,7 @@ pub(super) async fn write(
         earlier.await?;
     }
     // Taken only now, or segments that wait for an earlier one could keep it from its turn.
-    let _turn = files.context.open_files.clone().acquire_owned().await.or_bug()?;
+    let _turn = files.context.turn().await?;
 
     let step = folded.rows_per_batch();
     for start in (0..folded.whole.len()).step_by(step) {

@@ -3,6 +3,8 @@
 use arrow_array::RecordBatch;
 use arrow_buffer::BooleanBuffer;
 
+use crate::Place;
+
 /// What a row of a batch does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Op {
@@ -46,6 +48,15 @@ pub struct BadCell {
     pub text: String,
 }
 
+/// Where and when a change was committed.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Mark {
+    /// Its place in the log.
+    pub place: Place,
+    /// The source's clock, in microseconds since 1970, where the source tells.
+    pub time: Option<i64>,
+}
+
 /// Changes to one table, in log order. A batch may span transactions, but never a boundary.
 #[derive(Debug, Clone)]
 pub struct ChangeBatch {
@@ -58,13 +69,49 @@ pub struct ChangeBatch {
     pub unchanged: Vec<Option<BooleanBuffer>>,
     /// The cells that do not hold the source's value.
     pub bad_cells: Vec<BadCell>,
+    /// The first row of each transaction, with its mark. Each further row has the next place. A copy has none.
+    pub marks: Vec<(usize, Mark)>,
 }
 
 impl ChangeBatch {
     /// The memory that the batch holds.
     pub fn size_bytes(&self) -> usize {
         let bad_cells: usize = self.bad_cells.iter().map(|cell| size_of::<BadCell>() + cell.text.len()).sum();
-        self.rows.get_array_memory_size() + self.ops.capacity() + size_of_val(&self.unchanged[..]) + bad_cells
+        let beside = self.ops.capacity() + size_of_val(&self.unchanged[..]) + size_of_val(&self.marks[..]);
+        self.rows.get_array_memory_size() + beside + bad_cells
+    }
+
+    /// Whole rows that are all new.
+    pub fn of_inserts(rows: RecordBatch) -> Self {
+        let (ops, unchanged) = (vec![Op::Insert; rows.num_rows()], vec![None; rows.num_columns()]);
+        Self { rows, ops, unchanged, bad_cells: Vec::new(), marks: Vec::new() }
+    }
+
+    /// That row's mark.
+    pub fn mark(&self, row: usize) -> Option<Mark> {
+        let (first, mark) = self.marks[self.marks.partition_point(|(first, _)| *first <= row).checked_sub(1)?];
+        Some(Mark { place: mark.place.plus(row - first), ..mark })
+    }
+
+    /// How many rows come before that place.
+    pub fn rows_before(&self, place: Place) -> usize {
+        self.marks.iter().find(|(_, mark)| mark.place >= place).map_or(self.ops.len(), |(row, _)| *row)
+    }
+
+    /// Some of the rows, which share their memory with these.
+    #[must_use]
+    pub fn slice(&self, rows: std::ops::Range<usize>) -> Self {
+        let (start, count) = (rows.start, rows.len());
+        let bad_cells = self.bad_cells.iter().filter(|cell| rows.contains(&cell.row));
+        let later_marks = self.marks.iter().filter(|(row, _)| *row > start && *row < rows.end);
+        let later_marks = later_marks.map(|(row, mark)| (row - start, *mark));
+        Self {
+            rows: self.rows.slice(start, count),
+            unchanged: self.unchanged.iter().map(|cells| Some(cells.as_ref()?.slice(start, count))).collect(),
+            bad_cells: bad_cells.map(|cell| BadCell { row: cell.row - start, ..cell.clone() }).collect(),
+            marks: self.mark(start).map(|mark| (0, mark)).into_iter().chain(later_marks).collect(),
+            ops: self.ops[rows].to_vec(),
+        }
     }
 
     /// Whether that cell keeps the value of the row's previous version.

@@ -1,13 +1,14 @@
 //! Builds a [`ChangeBatch`] cell by cell, with no allocation per row or cell.
 
 use std::mem::take;
+use std::sync::Arc;
 
-use arrow_array::{RecordBatch, RecordBatchOptions, make_array};
+use arrow_array::{ArrayRef, BinaryArray, RecordBatch, RecordBatchOptions, StringArray, make_array};
 use arrow_buffer::{BooleanBufferBuilder, Buffer, NullBufferBuilder};
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, SchemaRef};
 
-use crate::{BadCell, ChangeBatch, ColumnType, Context, Error, Flaw, Op, Result, TableSchema};
+use crate::{BadCell, ChangeBatch, ColumnType, Context, Error, Flaw, Mark, Op, Result, TableSchema};
 
 /// One decoded value. Which variant a column takes follows from its [`ColumnType`].
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -30,7 +31,7 @@ pub enum Cell<'a> {
     Decimal(i128),
     /// For `Uuid`.
     Uuid([u8; 16]),
-    /// For `String` and `Bytes`. Text is checked to be UTF-8 once for each batch.
+    /// For `String` and `Bytes`. Text is checked once for each batch, and is a bad cell unless it is UTF-8.
     Bytes(&'a [u8]),
 }
 
@@ -44,6 +45,7 @@ enum Values {
     Uuid(Vec<u8>),
     String { offsets: Vec<i32>, data: Vec<u8> },
     Bytes { offsets: Vec<i64>, data: Vec<u8> },
+    List { offsets: Vec<i32>, elements: Box<ColumnBuilder> },
 }
 
 impl Values {
@@ -60,6 +62,9 @@ impl Values {
             ColumnType::Uuid => Self::Uuid(Vec::new()),
             ColumnType::String | ColumnType::Unknown => Self::String { offsets: vec![0], data: Vec::new() },
             ColumnType::Bytes => Self::Bytes { offsets: vec![0], data: Vec::new() },
+            ColumnType::List(element) => {
+                Self::List { offsets: vec![0], elements: Box::new(ColumnBuilder::new(element)) }
+            }
         }
     }
 
@@ -83,6 +88,7 @@ impl Values {
                 data.extend_from_slice(value);
                 offsets.push(data.len() as i64);
             }
+            (Self::List { offsets, elements }, Cell::Null) => offsets.push(elements.nulls.len() as i32),
             _ => return false,
         }
         true
@@ -99,6 +105,7 @@ impl Values {
             Self::Decimal(_) => Cell::Decimal(0),
             Self::Uuid(_) => Cell::Uuid([0; 16]),
             Self::String { .. } | Self::Bytes { .. } => Cell::Bytes(&[]),
+            Self::List { .. } => Cell::Null,
         }
     }
 
@@ -122,6 +129,7 @@ impl Values {
             Self::Uuid(values) => vec![drain(values, 0)],
             Self::String { offsets, data } => vec![drain(offsets, 1), drain(data, 0)],
             Self::Bytes { offsets, data } => vec![drain(offsets, 1), drain(data, 0)],
+            Self::List { offsets, .. } => vec![drain(offsets, 1)],
         }
     }
 }
@@ -133,10 +141,51 @@ struct ColumnBuilder {
 }
 
 impl ColumnBuilder {
-    fn finish(&mut self, data_type: &DataType) -> Result<arrow_array::ArrayRef, arrow_schema::ArrowError> {
-        let data = ArrayData::builder(data_type.clone()).len(self.nulls.len()).nulls(self.nulls.finish());
-        data.buffers(self.values.take()).build().map(make_array)
+    fn new(column_type: &ColumnType) -> Self {
+        Self { values: Values::new(column_type), nulls: NullBufferBuilder::new(0), unchanged: None }
     }
+
+    #[inline(always)]
+    fn push_value(&mut self, value: Cell<'_>) {
+        if self.values.push(value) {
+            self.nulls.append_non_null();
+        }
+    }
+
+    fn push_null(&mut self) {
+        self.values.push(self.values.filler());
+        self.nulls.append_null();
+    }
+
+    /// `reject` is given the row and the bytes of each text that is not UTF-8, which becomes NULL.
+    fn finish(&mut self, data_type: &DataType, reject: &mut dyn FnMut(usize, &[u8])) -> Result<ArrayRef> {
+        let (rows, nulls, buffers) = (self.nulls.len(), self.nulls.finish(), self.values.take());
+        let mut data = ArrayData::builder(data_type.clone()).len(rows).nulls(nulls.clone()).buffers(buffers.clone());
+        if let (Values::List { elements, .. }, DataType::List(element)) = (&mut self.values, data_type) {
+            let mut is_text = true;
+            data = data.add_child_data(elements.finish(element.data_type(), &mut |_, _| is_text = false)?.to_data());
+            if !is_text {
+                return Err(Error::bug("an element of a list is not UTF-8"));
+            }
+        }
+        match data.build() {
+            Err(_) if *data_type == DataType::Utf8 => {
+                let bytes = ArrayData::builder(DataType::Binary).len(rows).nulls(nulls).buffers(buffers);
+                let bytes = BinaryArray::from(bytes.build().or_bug()?);
+                let texts = bytes.iter().enumerate().map(|(row, bytes)| {
+                    let bytes = bytes?;
+                    std::str::from_utf8(bytes).inspect_err(|_| reject(row, bytes)).ok()
+                });
+                Ok(Arc::new(texts.collect::<StringArray>()))
+            }
+            built => built.map(make_array).or_bug(),
+        }
+    }
+}
+
+/// Text with each byte that is not UTF-8 written as `\xNN`.
+pub fn escaped(bytes: &[u8]) -> String {
+    bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
 }
 
 /// Collects rows of one table. For each row, push one cell to every column and then call [`Self::end_row`].
@@ -145,17 +194,23 @@ pub struct BatchBuilder {
     columns: Vec<ColumnBuilder>,
     ops: Vec<Op>,
     bad_cells: Vec<BadCell>,
+    marks: Vec<(usize, Mark)>,
 }
 
 impl BatchBuilder {
     /// An empty builder, which holds almost no memory.
     pub fn new(table: &TableSchema) -> Self {
-        let columns = table.columns.iter().map(|column| ColumnBuilder {
-            values: Values::new(&column.column_type),
-            nulls: NullBufferBuilder::new(0),
-            unchanged: None,
-        });
-        Self { schema: table.arrow_schema(), columns: columns.collect(), ops: Vec::new(), bad_cells: Vec::new() }
+        let columns = table.columns.iter().map(|column| ColumnBuilder::new(&column.column_type)).collect();
+        Self { schema: table.arrow_schema(), columns, ops: Vec::new(), bad_cells: Vec::new(), marks: Vec::new() }
+    }
+
+    /// Gives the current row its mark, and the rows after it the places that follow.
+    #[inline]
+    pub fn mark(&mut self, mark: Mark) {
+        let row = self.ops.len();
+        if self.marks.last().is_none_or(|(first, last)| last.place.plus(row - first) != mark.place) {
+            self.marks.push((row, mark));
+        }
     }
 
     /// Adds the current row's cell of that column. A cell of the wrong type makes [`Self::finish`] fail.
@@ -164,19 +219,23 @@ impl BatchBuilder {
         match cell {
             Cell::Null => self.push_null(column),
             Cell::Unchanged => self.push_unchanged(column),
-            value => {
-                let column = &mut self.columns[column];
-                if column.values.push(value) {
-                    column.nulls.append_non_null();
-                }
-            }
+            value => self.columns[column].push_value(value),
         }
     }
 
-    fn push_null(&mut self, column: usize) {
+    /// Adds a list as the current row's cell. Any text in it must be UTF-8.
+    pub fn push_list<'a>(&mut self, column: usize, cells: impl IntoIterator<Item = Cell<'a>>) {
         let column = &mut self.columns[column];
-        column.values.push(column.values.filler());
-        column.nulls.append_null();
+        let Values::List { offsets, elements } = &mut column.values else { return };
+        for cell in cells {
+            if cell == Cell::Null { elements.push_null() } else { elements.push_value(cell) }
+        }
+        offsets.push(elements.nulls.len() as i32);
+        column.nulls.append_non_null();
+    }
+
+    fn push_null(&mut self, column: usize) {
+        self.columns[column].push_null();
     }
 
     fn push_unchanged(&mut self, column: usize) {
@@ -197,6 +256,12 @@ impl BatchBuilder {
     #[cold]
     pub fn push_clamped(&mut self, column: usize, cell: Cell<'_>, text: impl Into<String>) {
         self.push(column, cell);
+        self.note_clamped(column, text);
+    }
+
+    /// Records that the current row's cell, or an element of it, stands for an infinite date or time.
+    #[cold]
+    pub fn note_clamped(&mut self, column: usize, text: impl Into<String>) {
         self.bad_cells.push(BadCell { row: self.ops.len(), column, flaw: Flaw::Clamped, text: text.into() });
     }
 
@@ -216,11 +281,11 @@ impl BatchBuilder {
         let ops = take(&mut self.ops);
         let mut arrays = Vec::with_capacity(self.columns.len());
         let mut unchanged = Vec::with_capacity(self.columns.len());
-        for (column, field) in self.columns.iter_mut().zip(self.schema.fields()) {
-            arrays.push(column.finish(field.data_type()).map_err(|_| {
-                Error::stop(format!("column {:?} holds text that is not UTF-8", field.name()))
-                    .remedy("correct the value in the source, or store the column as bytes")
-            })?);
+        for (index, (column, field)) in self.columns.iter_mut().zip(self.schema.fields()).enumerate() {
+            let mut reject = |row, bytes: &[u8]| {
+                self.bad_cells.push(BadCell { row, column: index, flaw: Flaw::Unrepresentable, text: escaped(bytes) });
+            };
+            arrays.push(column.finish(field.data_type(), &mut reject)?);
             unchanged.push(column.unchanged.take().map(|mut rows| {
                 rows.resize(ops.len());
                 rows.finish()
@@ -228,7 +293,7 @@ impl BatchBuilder {
         }
         let options = RecordBatchOptions::new().with_row_count(Some(ops.len()));
         let rows = RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options).or_bug()?;
-        Ok(ChangeBatch { rows, ops, unchanged, bad_cells: take(&mut self.bad_cells) })
+        Ok(ChangeBatch { rows, ops, unchanged, bad_cells: take(&mut self.bad_cells), marks: take(&mut self.marks) })
     }
 }
 
@@ -241,7 +306,7 @@ mod tests {
     use crate::{Column, TableName};
 
     fn builder() -> BatchBuilder {
-        let columns = vec![Column { name: "note".into(), column_type: ColumnType::String }];
+        let columns = vec![Column::new("note", ColumnType::String)];
         BatchBuilder::new(&TableSchema { name: TableName::new("s", "t"), columns, key: vec![], lineage: String::new() })
     }
 
@@ -264,12 +329,22 @@ mod tests {
     }
 
     #[test]
-    fn a_cell_of_the_wrong_type_or_broken_text_fails_the_batch() {
-        for cell in [Cell::Long(1), Cell::Bytes(b"\xff")] {
-            let mut builder = builder();
-            builder.push(0, cell);
+    fn a_cell_of_the_wrong_type_fails_the_batch() {
+        let mut builder = builder();
+        builder.push(0, Cell::Long(1));
+        builder.end_row(Op::Insert);
+        assert!(builder.finish().is_err());
+    }
+
+    #[test]
+    fn broken_text_is_a_bad_cell_and_spares_its_neighbours() {
+        let mut builder = builder();
+        for text in [&b"caf\xe9"[..], "é".as_bytes()] {
+            builder.push(0, Cell::Bytes(text));
             builder.end_row(Op::Insert);
-            assert!(builder.finish().is_err());
         }
+        let batch = builder.finish().unwrap();
+        assert_eq!(batch.rows.column(0).as_string::<i32>().iter().collect::<Vec<_>>(), [None, Some("é")]);
+        assert_eq!(batch.bad_cells.iter().map(|cell| (cell.row, &*cell.text)).collect::<Vec<_>>(), [(0, "caf\\xe9")]);
     }
 }

@@ -23,6 +23,10 @@ pub enum ErrorKind {
     Gap,
     /// The log cannot bring this table up to date, but a new copy can.
     Recopy(TableName),
+    /// This table cannot go on until a person acts. The others can.
+    Halt(TableName),
+    /// A read has made way for the source's own work, and can be made again.
+    Yielded,
     /// Another process writes this pipeline and should yield to us: recover, and claim the pipeline.
     Contended,
     /// Another process writes this pipeline, and we yield to it.
@@ -35,7 +39,7 @@ pub enum ErrorKind {
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{cause}")]
 pub struct Error {
-    kind: ErrorKind,
+    kind: Box<ErrorKind>,
     cause: String,
     remedy: Option<String>,
 }
@@ -43,7 +47,7 @@ pub struct Error {
 impl Error {
     /// An error of any kind.
     pub fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
-        Self { kind, cause: cause.into(), remedy: None }
+        Self { kind: Box::new(kind), cause: cause.into(), remedy: None }
     }
 
     /// An error of kind [`ErrorKind::Stop`].
@@ -63,6 +67,16 @@ impl Error {
         )
     }
 
+    /// An error of kind [`ErrorKind::Recopy`].
+    pub fn recopy(table: &TableName, cause: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Recopy(table.clone()), cause)
+    }
+
+    /// An error of kind [`ErrorKind::Halt`].
+    pub fn halt(table: &TableName, cause: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Halt(table.clone()), cause)
+    }
+
     /// A state that our own code should have made impossible.
     pub fn bug(cause: impl fmt::Display) -> Self {
         Self::stop(format!("internal error: {cause}"))
@@ -79,7 +93,7 @@ impl Error {
     /// The same error, to be handled in another way.
     #[must_use]
     pub fn into_kind(self, kind: ErrorKind) -> Self {
-        Self { kind, ..self }
+        Self { kind: Box::new(kind), ..self }
     }
 
     /// Puts what was being done, or where, in front of the cause.

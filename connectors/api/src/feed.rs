@@ -2,19 +2,37 @@
 
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 
-use crate::{Boundary, ChangeBatch, Error, Position, Result, TableName, TableSchema};
+use crate::{Boundary, ChangeBatch, Error, Mark, Position, Result, TableName, TableSchema};
 
 /// What a connector yields, in log order.
 #[derive(Debug, Clone)]
 pub enum Event {
-    /// The table's later batches have this schema. Not needed for the schema that the request gave.
-    Schema(Arc<TableSchema>),
+    /// The table's later batches have this schema, and its rows so far are still right in the columns that stay. A
+    /// source that has only a log also announces a new table so.
+    Schema {
+        /// Its columns are those of the last schema that have the same number, or where there is none, the same name.
+        schema: Arc<TableSchema>,
+        /// One row of that schema, with what the rows so far hold in the added columns, unless that is all NULL.
+        defaults: Option<RecordBatch>,
+    },
+    /// The table needs a copy. Its later batches have this schema, and lead on from any snapshot taken from now on.
+    Copy {
+        /// What to ask the snapshot for.
+        schema: Arc<TableSchema>,
+        /// Why its rows so far will not do, if the connector knew of any.
+        reason: Option<String>,
+    },
+    /// A selected table cannot be followed, for a reason that does not repeat its name. If that changes, it is copied.
+    LeftOut(TableName, Error),
+    /// No table has that name any more. All of its changes have been yielded.
+    Gone(TableName),
     /// Changes to one table.
     Changes(TableName, ChangeBatch),
     /// Every row of the table is gone.
-    Truncate(TableName),
+    Truncate(TableName, Mark),
     /// A checkpoint may be cut here. A busy connector yields one several times a second, not after each transaction.
     Boundary(Boundary),
 }
@@ -64,6 +82,11 @@ impl FeedWriter {
         self.sender.is_closed()
     }
 
+    /// Waits until it has.
+    pub async fn closed(&self) {
+        self.sender.closed().await;
+    }
+
     /// The position up to which the source may discard its log.
     pub fn acknowledged(&self) -> Option<Position> {
         self.acknowledged.borrow().clone()
@@ -105,7 +128,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_full_queue_holds_the_connector_until_the_pipeline_reads_or_leaves() {
-        let event = || Event::Truncate(TableName::new("s", "t"));
+        let event = || Event::Gone(TableName::new("s", "t"));
         let (writer, mut feed) = feed(300);
         writer.send(event()).await.unwrap();
         assert!(writer.send(event()).now_or_never().is_none());

@@ -26,6 +26,13 @@ impl Position {
     }
 }
 
+impl std::fmt::Display for Position {
+    /// As JSON.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
 /// A point between transactions. Everything committed up to it has been yielded, and nothing after it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Boundary {
@@ -33,4 +40,17 @@ pub struct Boundary {
     pub position: Position,
     /// The source's clock at that point, where the source tells.
     pub time: Option<DateTime<Utc>>,
+}
+
+/// Orders a table's changes among themselves and against its snapshots. Unlike a [`Position`], anyone may compare it.
+/// The first number is usually the transaction's place in the log, and the second the row's within that.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Place(pub u64, pub u64);
+
+impl Place {
+    /// The place that many rows further on.
+    #[must_use]
+    pub fn plus(self, rows: usize) -> Self {
+        Self(self.0, self.1 + rows as u64)
+    }
 }

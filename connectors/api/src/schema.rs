@@ -67,6 +67,8 @@ pub enum ColumnType {
     Uuid,
     /// Any bytes.
     Bytes,
+    /// Any number of values of a type that is not a list, each of which may be NULL.
+    List(Box<ColumnType>),
     /// Nothing but NULL has been seen, in messages that declare no types. Carried as text.
     Unknown,
 }
@@ -99,6 +101,7 @@ impl ColumnType {
             Self::String | Self::Unknown => DataType::Utf8,
             Self::Uuid => DataType::FixedSizeBinary(16),
             Self::Bytes => DataType::LargeBinary,
+            Self::List(element) => DataType::List(Arc::new(Field::new("element", element.arrow_type(), true))),
         }
     }
 }
@@ -107,8 +110,29 @@ impl fmt::Display for ColumnType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Decimal { precision, scale } => write!(f, "decimal({precision},{scale})"),
+            Self::List(element) => write!(f, "list<{element}>"),
+            Self::Bytes => f.write_str("binary"),
             other => f.write_str(&format!("{other:?}").to_lowercase()),
         }
+    }
+}
+
+impl std::str::FromStr for ColumnType {
+    type Err = ();
+
+    /// Reads Iceberg's name of a type that is not a list.
+    fn from_str(text: &str) -> Result<Self, ()> {
+        use ColumnType::{Boolean, Bytes, Date, Double, Float, Int, Long, String, Time, Timestamp, Timestamptz, Uuid};
+        let text = text.replace(' ', "").to_lowercase();
+        if let Some(sizes) = text.strip_prefix("decimal(").and_then(|rest| rest.strip_suffix(')')) {
+            let (precision, scale) = sizes.split_once(',').unwrap_or((sizes, "0"));
+            return match (precision.parse(), scale.parse()) {
+                (Ok(precision @ 1..=38), Ok(scale)) if scale <= precision => Ok(Self::Decimal { precision, scale }),
+                _ => Err(()),
+            };
+        }
+        let plain = [Boolean, Int, Long, Float, Double, Date, Time, Timestamp, Timestamptz, String, Uuid, Bytes];
+        plain.into_iter().find(|known| known.to_string() == text).ok_or(())
     }
 }
 
@@ -120,6 +144,21 @@ pub struct Column {
     /// How its values are carried.
     #[serde(rename = "type")]
     pub column_type: ColumnType,
+    /// Stays with the column when it is renamed, and is never given to another of the same table.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub number: Option<u32>,
+}
+
+impl Column {
+    /// A column that is known by its name alone.
+    pub fn new(name: impl Into<String>, column_type: ColumnType) -> Self {
+        Self { name: name.into(), column_type, number: None }
+    }
+
+    /// Whether the two are one column of one table at different times.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.number == other.number && (self.number.is_some() || self.name == other.name)
+    }
 }
 
 /// A source table at one point of the log.
@@ -132,8 +171,8 @@ pub struct TableSchema {
     /// Indexes of the columns that are unique after every single change. Without any, the table is a bag of rows:
     /// each delete and update then carries the whole old row.
     pub key: Vec<usize>,
-    /// The connector's own description of what the table is made from. When it differs from the stored one, rows may
-    /// have changed with no events, and the table is copied again.
+    /// The connector's own description of what the table is made from. It is stored and handed back, so that the
+    /// connector can tell after a restart whether rows have changed with no events.
     pub lineage: String,
 }
 
@@ -147,6 +186,11 @@ impl TableSchema {
     /// The index of the column of that name.
     pub fn column_index(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.name == name)
+    }
+
+    /// Whether batches of the one are also batches of the other.
+    pub fn has_layout_of(&self, other: &Self) -> bool {
+        self.columns == other.columns && self.key == other.key
     }
 
     /// The names of the key columns.

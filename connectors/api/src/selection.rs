@@ -1,8 +1,12 @@
-//! Which of a source's tables a pipeline follows, and the keys that the user gave them.
+//! Which of a source's tables a pipeline follows, and what the user asked of each.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use globset::{GlobBuilder, GlobMatcher};
+use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, TableName};
+use crate::{ColumnType, Error, Result, TableName};
 
 /// A glob over `namespace.table`. One without a dot is matched against the table's own name, in any namespace.
 #[derive(Debug, Clone)]
@@ -18,6 +22,12 @@ impl TablePattern {
         Ok(Self(glob.compile_matcher()))
     }
 
+    /// The text of the glob that matches just that table.
+    pub fn literal(table: &TableName) -> String {
+        let name = format!("{}.{}", table.namespace, table.name);
+        name.chars().flat_map(|c| "\\*?[]{}!".contains(c).then_some('\\').into_iter().chain([c])).collect()
+    }
+
     /// Whether it matches that table.
     pub fn matches(&self, table: &TableName) -> bool {
         if self.as_str().contains('.') {
@@ -27,18 +37,81 @@ impl TablePattern {
         }
     }
 
+    /// Whether it is a plain name, with nothing in it that stands for several.
+    pub fn is_literal(&self) -> bool {
+        let mut is_escaped = false;
+        !self.as_str().chars().any(|c| {
+            let was_escaped = is_escaped;
+            is_escaped = !was_escaped && c == '\\';
+            !was_escaped && "*?[{".contains(c)
+        })
+    }
+
     /// The glob as it was written.
     pub fn as_str(&self) -> &str {
         self.0.glob().glob()
     }
 }
 
-/// The tables to follow. The default is all of them, with the source's own keys.
+/// What the user asked of a table's columns. The pipeline sees to it whatever the connector does, but a connector can
+/// spare the source the reading of a column, and give the source's own text for one that is to be a string.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Wishes {
+    /// If set, no other column is stored.
+    pub include_columns: Option<Vec<String>>,
+    /// These are not stored.
+    pub exclude_columns: Vec<String>,
+    /// The types to store columns as, by their names.
+    pub types: BTreeMap<String, ColumnType>,
+    /// The same by the name of the type that they would have, without a decimal's size.
+    pub type_map: BTreeMap<String, ColumnType>,
+    /// Changes are only appended, so a table whose updates and deletes the source cannot report is still of use.
+    pub inserts_suffice: bool,
+    /// The columns that were named for this very table, each with the option that names it. A connector that knows
+    /// all of a table's columns refuses the table if it lacks one.
+    #[serde(skip)]
+    pub named: Vec<(&'static str, String)>,
+}
+
+impl Wishes {
+    /// Whether the column of that name is stored.
+    pub fn stores(&self, column: &str) -> bool {
+        let names = |names: &Vec<String>| names.iter().any(|name| name == column);
+        self.include_columns.as_ref().is_none_or(names) && !names(&self.exclude_columns)
+    }
+
+    /// The type to store a column as. `type_map` also applies to the elements of a list.
+    pub fn type_of(&self, column: &str, natural: &ColumnType) -> ColumnType {
+        self.types.get(column).cloned().unwrap_or_else(|| self.mapped(natural))
+    }
+
+    fn mapped(&self, natural: &ColumnType) -> ColumnType {
+        let name = natural.to_string();
+        match (self.type_map.get(name.split(['(', '<']).next().unwrap_or_default()), natural) {
+            (Some(mapped), _) => mapped.clone(),
+            (None, ColumnType::List(element)) => ColumnType::List(Box::new(self.mapped(element))),
+            (None, _) => natural.clone(),
+        }
+    }
+}
+
+#[derive(Clone)]
+struct WishesOf(Arc<dyn Fn(&TableName) -> Wishes + Send + Sync>);
+
+impl std::fmt::Debug for WishesOf {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("..")
+    }
+}
+
+/// The tables to follow. The default is all of them, with the source's own keys and all their columns.
 #[derive(Debug, Clone, Default)]
 pub struct Selection {
     include: Vec<TablePattern>,
     exclude: Vec<TablePattern>,
     keys: Vec<(TablePattern, Vec<String>)>,
+    wishes: Option<WishesOf>,
 }
 
 impl Selection {
@@ -57,6 +130,16 @@ impl Selection {
     /// Gives a key to the tables that match, unless an earlier call gave them one.
     pub fn add_key(&mut self, tables: TablePattern, columns: Vec<String>) {
         self.keys.push((tables, columns));
+    }
+
+    /// Sets what [`Self::wishes`] answers.
+    pub fn set_wishes(&mut self, wishes: impl Fn(&TableName) -> Wishes + Send + Sync + 'static) {
+        self.wishes = Some(WishesOf(Arc::new(wishes)));
+    }
+
+    /// What the user asked of that table's columns.
+    pub fn wishes(&self, table: &TableName) -> Wishes {
+        self.wishes.as_ref().map(|wishes| wishes.0(table)).unwrap_or_default()
     }
 
     /// Whether that table is followed.

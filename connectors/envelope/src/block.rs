@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-use frazil_connector_api::{BatchBuilder, Error, Event, Op, Result, Selection, TableName, TableSchema};
+use frazil_connector_api::{BatchBuilder, Error, Event, Mark, Op, Place, Result, Selection, TableName, TableSchema};
 use serde_json::value::RawValue;
 
 use crate::debezium::{self, Action, Change, invalid};
@@ -80,12 +80,8 @@ impl Decoder {
     }
 }
 
-#[derive(Default)]
-struct Rows {
-    is_truncated: bool,
-    /// Each row's operation, and its part of [`Block::cells`].
-    changes: Vec<(Op, Range<usize>)>,
-}
+/// Each row's operation, or none for a truncation, with its part of [`Block::cells`].
+type Rows = Vec<(Option<Op>, Range<usize>, Mark)>;
 
 /// Messages that have been read, but whose rows are not built yet.
 pub struct Block<'d, 'a> {
@@ -100,21 +96,23 @@ pub struct Block<'d, 'a> {
 
 impl<'a> Block<'_, 'a> {
     /// Reads one message, unless `has` says that its table already has it. A message that fails adds no row.
-    pub fn add(&mut self, message: &'a str, has: impl FnOnce(&TableName) -> bool) -> Result<()> {
+    /// `number` is higher for each later message of the log.
+    pub fn add(&mut self, message: &'a str, number: u64, has: impl FnOnce(&TableName) -> bool) -> Result<()> {
         let Some(change) = debezium::parse(message)? else { return Ok(()) };
         let fallback = &self.decoder.fallback;
         change.namespace.as_deref().unwrap_or(&fallback.namespace).clone_into(&mut self.name.namespace);
         change.table.as_deref().unwrap_or(&fallback.name).clone_into(&mut self.name.name);
         if let Some(table) = self.decoder.table(&self.name)?.filter(|_| !has(&self.name)) {
-            self.add_change(table, &change)?;
+            let time = change.time_millis.and_then(|millis| millis.checked_mul(1000));
+            self.add_change(table, &change, Mark { place: Place(number, 0), time })?;
         }
         self.decoder.time = self.decoder.time.max(change.time_millis.and_then(DateTime::from_timestamp_millis));
         Ok(())
     }
 
-    fn add_change(&mut self, index: usize, change: &Change<'a>) -> Result<()> {
+    fn add_change(&mut self, index: usize, change: &Change<'a>, mut mark: Mark) -> Result<()> {
         if change.action == Action::Truncate {
-            self.rows.insert(index, Rows { is_truncated: true, changes: vec![] });
+            self.rows.entry(index).or_default().push((None, 0..0, mark));
             return Ok(());
         }
         let table = &mut self.decoder.tables[index];
@@ -158,29 +156,37 @@ impl<'a> Block<'_, 'a> {
             let admitted =
                 fields.drain(..).enumerate().map(|(at, (name, value))| (table.admit(&name, at, &value), value));
             self.cells.extend(admitted);
-            self.rows.entry(index).or_default().changes.push((op, start..self.cells.len()));
+            self.rows.entry(index).or_default().push((Some(op), start..self.cells.len(), mark));
+            mark.place = mark.place.plus(1);
         }
         Ok(())
     }
 
-    /// Builds the rows. For each table there is its schema if that changed, a truncation if any, and its batches.
+    /// Builds the rows. For each table there is its schema if that changed, and then its batches and truncations.
     pub fn finish(self, mut emit: impl FnMut(Event)) -> Result<()> {
         for (index, rows) in &self.rows {
             let table = &mut self.decoder.tables[*index];
             // A later value may have widened a column to a type that an earlier value does not fit.
-            let cells = || rows.changes.iter().flat_map(|(_, range)| &self.cells[range.clone()]);
+            let cells = || rows.iter().flat_map(|(_, range, _)| &self.cells[range.clone()]);
             while cells().fold(false, |widened, (column, value)| table.widen_for(*column, value) | widened) {}
             if table.columns.is_empty() {
                 continue;
             }
             let (schema, is_new) = table.schema();
-            is_new.then(|| emit(Event::Schema(schema.clone())));
-            rows.is_truncated.then(|| emit(Event::Truncate(schema.name.clone())));
+            is_new.then(|| emit(Event::Schema { schema: schema.clone(), defaults: None }));
 
             let mut builder = BatchBuilder::new(&schema);
             let mut row = vec![&Value::Null; schema.columns.len()];
             let mut cells = 0;
-            for (op, range) in &rows.changes {
+            for (op, range, mark) in rows {
+                let Some(op) = op else {
+                    if !builder.is_empty() {
+                        emit(Event::Changes(schema.name.clone(), builder.finish()?));
+                    }
+                    emit(Event::Truncate(schema.name.clone(), *mark));
+                    continue;
+                };
+                builder.mark(*mark);
                 row.fill(&Value::Null);
                 for (column, value) in &self.cells[range.clone()] {
                     row[*column] = value;
@@ -250,14 +256,14 @@ mod tests {
         let mut decoder = Decoder::new(selection, TableName::new("s", "t"), []);
         let mut block = decoder.block();
         for message in messages {
-            block.add(message, |_| false)?;
+            block.add(message, 0, |_| false)?;
         }
         let mut lines = Vec::new();
         let mut events = Vec::new();
         block.finish(|event| events.push(event))?;
         for event in events {
             match event {
-                Event::Schema(schema) => {
+                Event::Schema { schema, .. } => {
                     let columns = schema.columns.iter().map(|column| format!("{}:{}", column.name, column.column_type));
                     lines.push(columns.collect::<Vec<_>>().join(" "));
                 }

@@ -43,7 +43,7 @@ impl Table {
         let found = (self.columns.get(guess).is_some_and(|column| column.name == name).then_some(guess))
             .or_else(|| self.columns.iter().position(|column| column.name == name));
         let index = found.unwrap_or_else(|| {
-            self.columns.push(Column { name: name.to_owned(), column_type: ColumnType::Unknown });
+            self.columns.push(Column::new(name, ColumnType::Unknown));
             self.columns.len() - 1
         });
         if let Some(declared) = self.declared.1.get(name) {

@@ -18,7 +18,10 @@ pub(crate) struct FilePosition {
     pub crc32: u32,
     /// The size of the files before it.
     pub earlier_bytes: u64,
-    /// Some of those have been removed, so the log cannot be read from its beginning again.
+    /// The text that has been read of all files together, which gives each message a number.
+    #[serde(default)]
+    pub total_bytes: u64,
+    /// Some of the earlier files have been removed, so the log cannot be read from its beginning again.
     pub is_pruned: bool,
     /// Every table named so far, followed or not.
     pub tables: BTreeSet<TableName>,
@@ -37,6 +40,7 @@ impl FilePosition {
         let mut checksum = crc32fast::Hasher::new_with_initial(self.crc32);
         checksum.update(bytes);
         self.crc32 = checksum.finalize();
+        self.total_bytes += bytes.len() as u64;
         self.offset += bytes.len() as u64;
         self.lines += memchr::memchr_iter(b'\n', bytes).count() as u64;
     }

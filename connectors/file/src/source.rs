@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use frazil_connector_api::{
-    Attachment, Boundary, Context, Error, FeedWriter, FollowRequest, PipelineId, Position, Result, Selection, Snapshot,
-    Source, TableSchema,
+    Attachment, Boundary, Checkup, Context, Error, FeedWriter, FollowRequest, PipelineId, Position, Purpose, Result,
+    Selection, Snapshot, Source, TableSchema,
 };
 
 use crate::files::Files;
@@ -36,11 +36,23 @@ impl Source for FileSource {
         self.files.stem()
     }
 
-    async fn probe(&self) -> Result<()> {
+    async fn probe(&self, purpose: Purpose) -> Result<()> {
+        if purpose != Purpose::Follow {
+            return Err(Error::usage("change files hold no tables to copy or to compare with")
+                .remedy("use `frazil run --once` to load them"));
+        }
         self.blocking(|files| files.check()).await
     }
 
-    async fn attach(&self, _: &PipelineId, floor: Option<&Position>) -> Result<Attachment> {
+    async fn check(&self, pipeline: &PipelineId, floor: Option<&Position>, _: &[Arc<TableSchema>]) -> Result<Checkup> {
+        let opened = async {
+            self.probe(Purpose::Follow).await?;
+            self.attach(pipeline, floor, Purpose::Follow).await
+        };
+        Ok(Checkup { findings: opened.await.err().map(Into::into).into_iter().collect(), ..Checkup::default() })
+    }
+
+    async fn attach(&self, _: &PipelineId, floor: Option<&Position>, _: Purpose) -> Result<Attachment> {
         let mut floor: FilePosition = floor.map(Position::decode).transpose()?.unwrap_or_default();
         self.blocking(move |files| floor.reopen(&files.list()?).map(|_| Attachment::default())).await
     }
@@ -58,11 +70,6 @@ impl Source for FileSource {
         let stream = self.blocking(move |files| Stream::open(files, selection, &request, outlet)).await?;
         let thread = std::thread::Builder::new().name("file-log".into());
         thread.spawn(move || stream.run()).map(drop).context("cannot start a thread")
-    }
-
-    async fn confirm(&self) -> Result<()> {
-        // A table of a file is nothing but its messages.
-        Ok(())
     }
 
     async fn head(&self) -> Result<Boundary> {

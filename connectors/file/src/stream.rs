@@ -142,7 +142,9 @@ impl Stream {
             // Files that were joined with `cat` have byte-order marks in the middle too.
             outcome = match std::str::from_utf8(line).map(|line| line.trim_start_matches('\u{feff}').trim_ascii()) {
                 Ok("") => Ok(()),
-                Ok(message) => block.add(message, |table| self.has.get(table).is_some_and(|has| place < has.place())),
+                Ok(message) => block.add(message, self.position.total_bytes + good_bytes as u64, |table| {
+                    self.has.get(table).is_some_and(|has| place < has.place())
+                }),
                 Err(_) => Err(Error::stop("it is not UTF-8").remedy("save the file as UTF-8, and run again")),
             };
             good_bytes += if outcome.is_ok() { line.len() } else { 0 };

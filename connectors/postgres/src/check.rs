@@ -1,96 +1,149 @@
-//! What the server is, and whether it can be followed at all.
+//! Lists all that stands in the way of following a database, each with the statement that mends it.
 
-use chrono::{DateTime, Utc};
-use frazil_connector_api::{Error, Result};
+use std::sync::Arc;
+
+use frazil_connector_api::{Checkup, ErrorKind, Finding, PipelineId, Result, TableSchema};
 use postgres_protocol::escape::escape_identifier;
-use serde::Deserialize;
 
-use crate::config::Endpoint;
-use crate::position::Lsn;
+use crate::attach::check_floor;
+use crate::catalog::{CatalogTable, quoted};
+use crate::config::PostgresConfig;
+use crate::decode::PgType;
+use crate::lineage::Lineage;
+use crate::position::LogPosition;
+use crate::publication::Publications;
+use crate::server::Server;
+use crate::slot::Slot;
+use crate::survey::{Survey, selected};
+use crate::table::{self, PgTable, Rules};
 use crate::wire::Connection;
 
-/// Binary pgoutput and scans by row address both came with release 14.
-const OLDEST_VERSION: u32 = 140_000;
-
-#[derive(Debug, Clone, Deserialize)]
-pub(crate) struct Server {
-    pub version: u32,
-    pub system_id: String,
-    wal_level: String,
-    is_standby: bool,
-    may_replicate: bool,
-    synchronous_standbys: String,
-}
-
-impl Server {
-    pub fn read(connection: &mut Connection) -> Result<Self> {
-        connection.select_one(
-            "SELECT current_setting('server_version_num')::int AS version,
-                    (SELECT system_identifier::text FROM pg_control_system()) AS system_id,
-                    current_setting('wal_level') AS wal_level,
-                    pg_is_in_recovery() AS is_standby,
-                    -- Amazon RDS grants replication through a role instead of the attribute.
-                    EXISTS (SELECT FROM pg_roles WHERE (rolname = current_user AND (rolsuper OR rolreplication))
-                        OR (rolname = 'rds_replication' AND pg_has_role(oid, 'member'))) AS may_replicate,
-                    current_setting('synchronous_standby_names') AS synchronous_standbys",
-        )
+pub(crate) fn check(
+    connection: &mut Connection,
+    config: &PostgresConfig,
+    pipeline: &PipelineId,
+    floor: Option<LogPosition>,
+    known: &[Arc<TableSchema>],
+) -> Result<Checkup> {
+    let server = Server::read(connection)?;
+    let mut findings = server.problems(&config.endpoint);
+    if !server.is_supported() {
+        return Ok(Checkup { findings, ..Checkup::default() });
     }
-
-    pub fn check(&self, endpoint: &Endpoint) -> Result<()> {
-        let (problem, remedy) = if self.version < OLDEST_VERSION {
-            (format!("is release {}", self.version / 10_000), "upgrade it to release 14 or later".into())
-        } else if self.is_standby {
-            ("is a standby, where no publication can be made".into(), "point the source URL at the primary".into())
-        } else if self.wal_level != "logical" {
-            (
-                format!("has wal_level = {}, so its log does not hold rows", self.wal_level),
-                "run `ALTER SYSTEM SET wal_level = logical;` and restart the server".into(),
-            )
-        } else if !self.may_replicate {
-            (
-                format!("does not let the role {:?} read its log", endpoint.user),
-                format!("as a superuser, run `ALTER ROLE {} REPLICATION;`", escape_identifier(&endpoint.user)),
-            )
-        } else if self.synchronous_standbys.contains('*') {
-            (
-                "has * in synchronous_standby_names, so its commits could come to wait for our checkpoints".into(),
-                "list the real standbys by name in synchronous_standby_names".into(),
-            )
-        } else {
-            return Ok(());
-        };
-        Err(Error::stop(format!("Postgres at {endpoint} {problem}")).remedy(remedy))
-    }
-
-    /// Release 18 can publish stored generated columns, and forbids leaving them out of a replica identity.
-    pub fn publishes_generated_columns(&self) -> bool {
-        self.version >= 180_000
-    }
-}
-
-/// The end of the log.
-#[derive(Deserialize)]
-pub(crate) struct Head {
-    /// Every transaction that had committed by `time` lies before `lsn`.
-    pub time: DateTime<Utc>,
-    pub lsn: Lsn,
-    flushed: Lsn,
-}
-
-impl Head {
-    pub fn read(connection: &mut Connection) -> Result<Self> {
-        connection.select_one(
-            "SELECT statement_timestamp() AS time, pg_current_wal_insert_lsn() AS lsn,
-                    pg_current_wal_flush_lsn() AS flushed",
-        )
-    }
-
-    /// The server sends only what it has flushed, and an idle one may sit on the tail of its log. An empty commit
-    /// makes it flush within `wal_writer_delay`.
-    pub fn make_reachable(&self, connection: &mut Connection) -> Result<()> {
-        if self.flushed < self.lsn {
-            connection.query("SELECT pg_current_xact_id()")?;
+    let mut publications = Publications::choose(connection, config, &server, pipeline)?;
+    let rules = Rules { server, selection: config.selection.clone(), publications: Some(publications.clone()) };
+    let name = config.slot_name(pipeline);
+    let slot = Slot::read(connection, &name).inspect_err(|error| findings.push(error.clone().into())).ok().flatten();
+    findings.extend(rules.server.lack_of_room(slot.is_some()));
+    if let Some(floor) = floor.filter(|_| !rules.server.is_standby) {
+        match check_floor(connection, &rules, (&name, slot.as_ref()), &floor) {
+            Err(gap) if *gap.kind() == ErrorKind::Gap => findings.push(gap.into()),
+            checked => checked?,
         }
-        Ok(())
     }
+
+    let survey = Survey::take(connection, &rules, None)?;
+    let mut missing = publications.missing(connection, &rules.server)?;
+    let owns_all = survey.catalog.tables.values().all(|table| table.is_owned);
+    if publications.are_ours && !missing.is_empty() && !(rules.server.may_create && owns_all) {
+        publications = Publications::conventional(pipeline);
+        missing = publications.missing(connection, &rules.server)?;
+    }
+    if let Some(first) = missing.first().filter(|_| !publications.are_ours) {
+        let cause = format!("there is no publication {first:?}, and it is not for this role to make one");
+        let statements: Vec<_> =
+            missing.iter().map(|name| publications.create_statement(name, &rules.server)).collect();
+        findings.push(Finding::problem(cause, "as the tables' owner, run").sql(statements.join("\n")));
+    }
+    for pattern in &survey.unmatched {
+        findings.push(Finding::warning(format!("the pattern {pattern:?} matches no table"), "correct source.tables"));
+    }
+    if survey.tables.is_empty() {
+        let remedy = "check the database in the source URL, and source.tables";
+        findings.push(Finding::problem("there is no table to follow", remedy));
+    }
+    let mut tables: Vec<_> = selected(&survey.catalog, &rules).collect();
+    tables.sort_by_key(|table| &table.name);
+    for table in tables {
+        let about = of_table(&survey, &rules, &publications, table).into_iter().chain(rights(table, &rules, config));
+        findings.extend(about.map(|finding| finding.about(&table.name)));
+    }
+    findings.extend(rules.server.unlimited_retention());
+
+    let stale = known.iter().filter_map(|schema| {
+        let now = survey.tables.get(&schema.name)?.as_ref().ok()?;
+        Some((schema.name.clone(), staleness(schema, now, connection)?))
+    });
+    let tables = Some(survey.followable().map(|table| table.schema.clone()).collect());
+    Ok(Checkup { findings, tables, stale: stale.collect() })
+}
+
+fn staleness(known: &TableSchema, now: &PgTable, connection: &mut Connection) -> Option<String> {
+    let Some(Lineage { now: before, .. }) = Lineage::of(known) else { return Some(crate::decode::UNDESCRIBED.into()) };
+    let new_parts = now.facts.parts.iter().filter(|part| before.part(part.oid).is_none());
+    let mut is_empty = |oid: u32| {
+        let size = connection.query(&format!("SET LOCAL lock_timeout = '1s'; SELECT pg_relation_size({oid}::oid)"));
+        size.is_ok_and(|rows| rows == [[Some("0".into())]])
+    };
+    let empty: Vec<_> = new_parts.map(|part| part.oid).filter(|oid| is_empty(*oid)).collect();
+    now.break_since(&before, |oid| empty.contains(&oid))
+}
+
+fn of_table(survey: &Survey, rules: &Rules, publications: &Publications, table: &CatalogTable) -> Vec<Finding> {
+    let described = match &survey.tables[&table.name] {
+        Ok(described) => described,
+        Err(left_out) => {
+            // So that one script is enough, the table is also published once the statement has made that safe.
+            let mut finding = left_out.finding.clone();
+            let entries = table::entries(&survey.catalog, table, false);
+            let is_published = survey.catalog.publications.iter().any(|publication| publication.has_all_tables);
+            let is_ours_to_add = publications.are_ours && entries.iter().all(|entry| entry.is_owned);
+            let is_logged = survey.catalog.leaves(table).iter().all(|leaf| leaf.is_logged);
+            if let Some(sql) = finding.sql.as_mut().filter(|_| is_logged && !is_published && !is_ours_to_add) {
+                sql.extend(publications.add_statement(&survey.catalog, &entries, false).map(|add| format!("\n{add}")));
+            }
+            return vec![finding];
+        }
+    };
+    let mut findings = described.warnings();
+    if !described.is_published && !publications.may_add(described) {
+        findings.insert(0, publications.unpublished(&survey.catalog, described));
+    }
+    const NUMERIC: u32 = 1700;
+    let wishes = rules.selection.wishes(&table.name);
+    for column in &described.facts.shape.columns {
+        let is_text = column.form.is_some_and(|form| form.pg_type == PgType::Other);
+        if column.base_oid == NUMERIC && is_text && !wishes.types.contains_key(&column.name) {
+            findings.push(Finding::warning(
+                format!(
+                    "column {:?} is a numeric that no Iceberg decimal holds, and is stored as a string",
+                    column.name
+                ),
+                format!("if its values fit one, set `types: {{{:?}: \"decimal(38,9)\"}}` for this table", column.name),
+            ));
+        }
+    }
+    findings
+}
+
+/// What the copy would be refused.
+fn rights(table: &CatalogTable, rules: &Rules, config: &PostgresConfig) -> Vec<Finding> {
+    let (name, user) = (quoted(&table.name), escape_identifier(&config.endpoint.user));
+    let wishes = rules.selection.wishes(&table.name);
+    let mut findings = Vec::new();
+    if !table.may_use_schema {
+        let schema = escape_identifier(&table.name.namespace);
+        let sql = format!("GRANT USAGE ON SCHEMA {schema} TO {user};");
+        findings.push(Finding::problem("this role may not use its schema", "as the schema's owner, run").sql(sql));
+    }
+    if table.columns.iter().any(|column| !column.may_select && wishes.stores(&column.name)) {
+        let sql = format!("GRANT SELECT ON {name} TO {user};");
+        findings.push(Finding::problem("this role may not read it", "as its owner, run").sql(sql));
+    }
+    if table.has_row_security {
+        let sql = format!("ALTER ROLE {user} BYPASSRLS;");
+        findings
+            .push(Finding::problem("row-level security would hide rows from the copy", "as a superuser, run").sql(sql));
+    }
+    findings
 }

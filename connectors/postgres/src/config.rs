@@ -15,6 +15,9 @@ const MAX_NAME_BYTES: usize = 63;
 pub struct PostgresConfig {
     pub(crate) endpoint: Endpoint,
     pub(crate) selection: Selection,
+    /// Those that a DBA made. If there are none, we make our own.
+    pub(crate) publications: Vec<String>,
+    pub(crate) max_retained_log: Option<u64>,
     slot: Option<String>,
 }
 
@@ -31,7 +34,24 @@ impl PostgresConfig {
                 .remedy("use up to 63 lower-case letters, digits and underscores"));
             }
         }
-        Ok(Self { endpoint: Endpoint::parse(url, |name| std::env::var(name).ok())?, selection, slot })
+        let endpoint = Endpoint::parse(url, |name| std::env::var(name).ok())?;
+        Ok(Self { endpoint, selection, publications: Vec::new(), max_retained_log: None, slot })
+    }
+
+    /// Reads these publications, and never changes them.
+    pub fn with_publications(self, publications: Vec<String>) -> Result<Self> {
+        let is_name = |name: &&String| (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains('\0');
+        match publications.iter().find(|name| !is_name(name)) {
+            Some(name) => Err(Error::usage(format!("source.publication: {name:?} cannot name a publication"))
+                .remedy("give its name as pg_publication has it, without quotes")),
+            None => Ok(Self { publications, ..self }),
+        }
+    }
+
+    /// Gives the slot up when it keeps more than this many bytes of log.
+    #[must_use]
+    pub fn with_max_retained_log(self, max_retained_log: Option<u64>) -> Self {
+        Self { max_retained_log, ..self }
     }
 
     pub(crate) fn slot_name(&self, pipeline: &PipelineId) -> String {
@@ -39,12 +59,15 @@ impl PostgresConfig {
     }
 }
 
-/// The name of the pipeline's publication, and by default of its slot.
+/// The name of the pipeline's publication, and by default of its slot. It leaves room for a suffix.
 pub(crate) fn own_name(pipeline: &PipelineId) -> String {
-    let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' };
-    let name: String = pipeline.name.chars().take(40).map(plain).collect();
     // The end of a uuid is random in every version of uuid.
-    format!("frazil_{name}_{}", hex::encode(&pipeline.uuid.as_bytes()[10..]))
+    format!("{}_{}", conventional_name(pipeline), hex::encode(&pipeline.uuid.as_bytes()[10..]))
+}
+
+pub(crate) fn conventional_name(pipeline: &PipelineId) -> String {
+    let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' };
+    format!("frazil_{}", pipeline.name.chars().take(35).map(plain).collect::<String>())
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,27 +2,39 @@
 //!
 //! # Why copy and log fit together
 //!
-//! The publication is brought up to date first, then the slot is made, and then a temporary slot exports a snapshot.
-//! That snapshot holds exactly the transactions whose commit record ends at or before the temporary slot's consistent
-//! point. The lasting slot is older, so it yields every later transaction, and the stream drops a table's transactions
-//! up to that point. A position is always the end of a commit record or a point between commits, never the position
-//! of a row: rows of concurrent transactions interleave in the log, and commits do not.
+//! A table is published first, and then a temporary slot exports a snapshot. That snapshot holds exactly the
+//! transactions whose commit record ends at or before the temporary slot's consistent point. The lasting slot is older,
+//! so it yields every later transaction. A position is always the end of a commit record or a point between commits,
+//! never the position of a row: rows of concurrent transactions interleave in the log, and commits do not.
+//!
+//! # Why no change to a table goes unseen
+//!
+//! The catalog is read at every interval (`watch`), and before the first row after the log has described a table anew,
+//! which it does after any DDL. Each reading is compared with the last (`lineage`). The table takes its new columns at
+//! once, and rows from before the change are fitted to them. Whatever is not certain is copied again.
 //!
 //! The wire protocol is blocking and runs on threads of its own, which also decode. An event loop would be woken for
 //! each small message that the server sends, and that slows the server down.
 
+mod attach;
 mod catalog;
 mod check;
 mod config;
 mod copy;
+mod coverage;
 mod decode;
 mod history;
+mod identity;
+mod lineage;
 mod position;
 mod publication;
+mod server;
 mod slot;
 mod source;
 mod stream;
+mod survey;
 mod table;
+mod watch;
 mod wire;
 
 pub use config::PostgresConfig;

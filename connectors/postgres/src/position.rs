@@ -7,6 +7,8 @@ use chrono::{DateTime, Utc};
 use frazil_connector_api::{Boundary, Error, Position, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::server::Server;
+
 /// Microseconds from 1970-01-01 to 2000-01-01, where Postgres starts to count.
 pub(crate) const EPOCH_MICROS: i64 = 946_684_800_000_000;
 
@@ -67,6 +69,10 @@ pub(crate) struct Commit {
 }
 
 impl LogPosition {
+    pub fn at(server: &Server, lsn: Lsn) -> Self {
+        Self { system_id: server.system_id.clone(), lsn, last_commit: None }
+    }
+
     pub fn boundary(&self, time: Option<DateTime<Utc>>) -> Result<Boundary> {
         Ok(Boundary { position: Position::encode(self)?, time })
     }

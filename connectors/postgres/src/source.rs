@@ -1,51 +1,32 @@
 //! The [`Source`] trait for Postgres. Each call does its blocking work on another thread.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use frazil_connector_api::{
-    Attachment, Boundary, Context, Error, ErrorKind, FeedWriter, FollowRequest, PipelineId, Position, Result, Snapshot,
-    Source, TableName, TableSchema,
+    Attachment, Boundary, Checkup, Context, Error, FeedWriter, FollowRequest, PipelineId, Position, Purpose, Result,
+    Snapshot, Source, TableSchema,
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::check::{Head, Server};
-use crate::config::{PostgresConfig, own_name};
+use crate::config::PostgresConfig;
 use crate::copy::PgSnapshot;
 use crate::position::LogPosition;
+use crate::publication::Publications;
+use crate::server::{Head, Server};
 use crate::slot::{self, Slot};
-use crate::table::{PgTable, Rules};
+use crate::watch::Watch;
 use crate::wire::{Connection, Mode};
-use crate::{publication, stream};
+use crate::{attach, check, stream};
 
 /// One PostgreSQL database.
 pub struct PostgresSource {
     config: Arc<PostgresConfig>,
-    attached: Mutex<Option<Arc<Attached>>>,
-}
-
-/// What the last [`Source::attach`] found.
-pub(crate) struct Attached {
-    pub config: Arc<PostgresConfig>,
-    pub rules: Rules,
-    pub slot: String,
-    pub tables: BTreeMap<TableName, Arc<PgTable>>,
-}
-
-impl Attached {
-    pub fn connect(&self, mode: Mode, cancel: &CancellationToken) -> Result<Connection> {
-        Connection::open(&self.config.endpoint, mode, cancel)
-    }
-
-    pub fn table(&self, name: &TableName) -> Result<&Arc<PgTable>> {
-        self.tables.get(name).ok_or_else(|| Error::bug(format!("{name} is not attached")))
-    }
-
-    pub fn position(&self, lsn: crate::position::Lsn) -> LogPosition {
-        LogPosition { system_id: self.rules.server.system_id.clone(), lsn, last_commit: None }
-    }
+    /// What the last [`Source::attach`] found.
+    attached: Mutex<Option<Arc<Watch>>>,
+    /// An observer's connection, which has the temporary slot that it will read.
+    observer: Mutex<Option<Connection>>,
 }
 
 /// Runs `work` on a blocking thread, and cancels its waits if the caller goes away first.
@@ -74,10 +55,10 @@ async fn explaining_the_wait<T>(work: impl Future<Output = T>) -> T {
 impl PostgresSource {
     /// Does not connect yet.
     pub fn new(config: PostgresConfig) -> Self {
-        Self { config: Arc::new(config), attached: Mutex::new(None) }
+        Self { config: Arc::new(config), attached: Mutex::default(), observer: Mutex::default() }
     }
 
-    fn attached(&self) -> Result<Arc<Attached>> {
+    fn attached(&self) -> Result<Arc<Watch>> {
         let attached = self.attached.lock().unwrap_or_else(PoisonError::into_inner);
         attached.clone().ok_or_else(|| Error::bug("the source is not attached"))
     }
@@ -91,121 +72,113 @@ impl PostgresSource {
     }
 }
 
-fn attach(
-    connection: &mut Connection,
-    config: Arc<PostgresConfig>,
-    pipeline: &PipelineId,
-    floor: Option<LogPosition>,
-) -> Result<Attached> {
-    let server = Server::read(connection)?;
-    server.check(&config.endpoint)?;
-    let rules = Rules { server, selection: config.selection.clone(), publication: own_name(pipeline) };
-    let name = config.slot_name(pipeline);
-    // Nothing is changed while another process of this pipeline may be at work.
-    let slot = Slot::read_idle(connection, &name)?;
-
-    if let Some(floor) = floor {
-        if floor.system_id != rules.server.system_id {
-            return Err(Error::gap(format!(
-                "this is another server (system identifier {}) than the one that the lake follows ({})",
-                rules.server.system_id, floor.system_id
-            )));
-        }
-        Slot::check_leads_on(slot.as_ref(), &name, floor.lsn)?;
-        if Head::read(connection)?.lsn < floor.lsn {
-            return Err(Error::gap(format!(
-                "the server's log ends before {}: it was restored from a backup",
-                floor.lsn
-            )));
-        }
-        if !publication::exists(connection, &rules.publication)? {
-            return Err(Error::gap(format!("the publication {} no longer exists", rules.publication)));
-        }
-    }
-
-    let tables = publication::synchronize(connection, &rules)?;
-    if slot.as_ref().is_some_and(Slot::is_lost) {
-        slot::drop(connection, &name)?;
-    }
-    if slot.is_none_or(|slot| slot.is_lost()) {
-        slot::create(connection, &name)?;
-    }
-    Ok(Attached { config, rules, slot: name, tables })
-}
-
 #[async_trait]
 impl Source for PostgresSource {
     fn default_name(&self) -> String {
         self.config.endpoint.database.clone()
     }
 
-    async fn probe(&self) -> Result<()> {
-        self.with_connection(|connection, config| Server::read(connection)?.check(&config.endpoint)).await
+    async fn probe(&self, purpose: Purpose) -> Result<()> {
+        self.with_connection(move |connection, config| match Server::read(connection)? {
+            server if purpose == Purpose::CopyOnly && server.is_supported() => Ok(()),
+            server => server.check(&config.endpoint),
+        })
+        .await
     }
 
-    async fn attach(&self, pipeline: &PipelineId, floor: Option<&Position>) -> Result<Attachment> {
-        let (pipeline, floor) = (pipeline.clone(), floor.map(Position::decode).transpose()?);
-        let attaching = self.with_connection(move |connection, config| attach(connection, config, &pipeline, floor));
-        let attached = explaining_the_wait(attaching).await?;
+    async fn check(
+        &self,
+        pipeline: &PipelineId,
+        floor: Option<&Position>,
+        known: &[Arc<TableSchema>],
+    ) -> Result<Checkup> {
+        let (pipeline, floor, known) = (pipeline.clone(), floor.map(Position::decode).transpose()?, known.to_vec());
+        self.with_connection(move |connection, config| check::check(connection, &config, &pipeline, floor, &known))
+            .await
+    }
+
+    async fn attach(&self, pipeline: &PipelineId, floor: Option<&Position>, purpose: Purpose) -> Result<Attachment> {
+        let (config, pipeline, floor) =
+            (self.config.clone(), pipeline.clone(), floor.map(Position::decode).transpose()?);
+        let attaching = blocking(move |cancel| {
+            let mode = if purpose == Purpose::Observe { Mode::Replication } else { Mode::Sql };
+            let mut connection = Connection::open(&config.endpoint, mode, cancel)?;
+            Ok(match purpose {
+                Purpose::Follow => (attach::to_follow(&mut connection, config, &pipeline, floor)?, None),
+                Purpose::CopyOnly => (attach::to_copy(&mut connection, config)?, None),
+                Purpose::Observe => (attach::to_observe(&mut connection, config, &pipeline)?, Some(connection)),
+            })
+        });
+        let (watch, observer) = explaining_the_wait(attaching).await?;
+        let (_, survey) = watch.latest()?;
         let attachment = Attachment {
-            tables: Some(attached.tables.values().map(|table| table.schema.clone()).collect()),
-            holds_log: Some(format!("the replication slot {}", attached.slot)),
+            tables: Some(survey.followable().filter(|t| t.is_published).map(|table| table.schema.clone()).collect()),
+            holds_log: (purpose == Purpose::Follow).then(|| format!("the replication slot {}", watch.slot)),
         };
-        *self.attached.lock().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(attached));
+        *self.attached.lock().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(watch));
+        *self.observer.lock().unwrap_or_else(PoisonError::into_inner) = observer;
         Ok(attachment)
     }
 
     async fn detach(&self, pipeline: &PipelineId) -> Result<Vec<String>> {
-        let (slot, publication) = (self.config.slot_name(pipeline), own_name(pipeline));
+        let (slot, publications) = (self.config.slot_name(pipeline), Publications::own(pipeline));
         self.with_connection(move |connection, _| {
             let mut removed = Vec::new();
             if Slot::read_idle(connection, &slot)?.is_some() {
                 slot::drop(connection, &slot)?;
                 removed.push(format!("the replication slot {slot}"));
             }
-            if publication::drop(connection, &publication)? {
-                removed.push(format!("the publication {publication}"));
-            }
+            let server = Server::read(connection)?;
+            removed
+                .extend(publications.drop(connection, &server)?.iter().map(|name| format!("the publication {name}")));
             Ok(removed)
         })
         .await
     }
 
     async fn snapshot(&self, tables: &[Arc<TableSchema>]) -> Result<Box<dyn Snapshot>> {
-        let (attached, tables) = (self.attached()?, tables.to_vec());
-        let snapshot = explaining_the_wait(blocking(move |cancel| PgSnapshot::take(attached, &tables, cancel))).await?;
+        let (watch, tables) = (self.attached()?, tables.to_vec());
+        let snapshot = explaining_the_wait(blocking(move |cancel| PgSnapshot::take(watch, &tables, cancel))).await?;
         Ok(Box::new(snapshot))
     }
 
     async fn follow(&self, _: &PipelineId, request: FollowRequest, feed: FeedWriter) -> Result<()> {
-        let (attached, runtime) = (self.attached()?, tokio::runtime::Handle::current());
-        let stream = blocking(move |cancel| stream::Stream::open(&attached, &request, cancel)).await?;
-        let thread = std::thread::Builder::new().name("postgres-log".into());
-        thread.spawn(move || stream.run(feed, &runtime)).map(drop).context("cannot start a thread")
+        let (watch, runtime, interval) = (self.attached()?, tokio::runtime::Handle::current(), request.watch_interval);
+        let (opener, observer) = (watch.clone(), self.observer.lock().unwrap_or_else(PoisonError::into_inner).take());
+        let stream = blocking(move |cancel| stream::Stream::open(opener, observer, &request, cancel)).await?;
+        let stop = CancellationToken::new();
+        tokio::spawn(watch.keep(interval, stop.clone()));
+        let read = move || {
+            let _stop = stop.drop_guard();
+            stream.run(feed, &runtime);
+        };
+        std::thread::Builder::new().name("postgres-log".into()).spawn(read).map(drop).context("cannot start a thread")
     }
 
-    async fn confirm(&self) -> Result<()> {
-        let attached = self.attached()?;
-        self.with_connection(move |connection, _| {
-            let oids: Vec<_> = attached.tables.values().map(|table| table.oid).collect();
-            let now = attached.rules.reread(connection, &oids)?;
-            let altered =
-                attached.tables.iter().find(|(name, was)| now.get(name).is_none_or(|now| now.schema != was.schema));
-            altered.map_or(Ok(()), |(name, _)| {
-                Err(Error::new(ErrorKind::Recopy(name.clone()), format!("{name} was altered in the source")))
+    async fn head(&self) -> Result<Boundary> {
+        let watch = self.attached()?;
+        blocking(move |_| {
+            let is_followed = watch.rules.publications.is_some();
+            let (time, (_, before)) = (watch.query(Head::read)?.time, watch.latest()?);
+            let has_changed = watch.survey(None)?.1.tables != before.tables;
+            watch.query(|connection| {
+                // The stream may have yielded a boundary at the present end of the log before it knew.
+                (has_changed && is_followed).then(|| Head::nudge(connection)).transpose()?;
+                let head = Head::read(connection)?;
+                is_followed.then(|| head.make_reachable(connection)).transpose()?;
+                LogPosition::at(&watch.rules.server, head.lsn).boundary(Some(time))
             })
         })
         .await
     }
 
-    async fn head(&self) -> Result<Boundary> {
-        let attached = self.attached()?;
-        self.with_connection(move |connection, _| {
-            let head = Head::read(connection)?;
-            head.make_reachable(connection)?;
-            attached.position(head.lsn).boundary(Some(head.time))
-        })
-        .await
+    async fn parse_position(&self, text: &str) -> Result<Position> {
+        let server = &self.attached()?.rules.server;
+        let position = text.parse().map(|lsn| LogPosition::at(server, lsn)).ok().or(serde_json::from_str(text).ok());
+        Position::encode(&position.ok_or_else(|| {
+            Error::usage(format!("{text:?} is not a position in Postgres"))
+                .remedy("give `now`, a log sequence number such as 0/16B3748, or JSON as `frazil position` prints it")
+        })?)
     }
 
     fn covers(&self, position: &Position, other: &Position) -> bool {

@@ -1,17 +1,20 @@
 //! The replication connection: reads the log, hands it to the decoder, and answers the server.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use frazil_connector_api::{Closed, Error, Event, FeedWriter, FollowRequest, Result};
-use postgres_protocol::escape::{escape_identifier, escape_literal};
+use postgres_protocol::escape::escape_identifier;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use crate::decode::{Decoder, PgType};
+use crate::decode::{Decoder, Form};
 use crate::history::Review;
+use crate::lineage::Lineage;
 use crate::position::{EPOCH_MICROS, LogPosition, Lsn};
+use crate::server::Head;
 use crate::slot::{self, Slot};
-use crate::source::Attached;
+use crate::watch::Watch;
 use crate::wire::{Connection, Fields, Mode, Refusal, garbled};
 
 /// Far below any workable `wal_sender_timeout`.
@@ -23,6 +26,7 @@ const PING_AFTER: Duration = Duration::from_secs(10);
 const SILENCE_LIMIT: Duration = Duration::from_secs(600);
 
 pub(crate) struct Stream {
+    watch: Arc<Watch>,
     connection: Connection,
     decoder: Decoder,
     last_status: Instant,
@@ -40,37 +44,54 @@ impl From<Error> for End {
 }
 
 impl Stream {
-    pub fn open(attached: &Attached, request: &FollowRequest, cancel: &CancellationToken) -> Result<Self> {
-        let from = request.from.as_ref().ok_or_else(|| Error::bug("Postgres cannot be followed without a copy"))?;
-        let from = from.decode::<LogPosition>()?;
-
+    /// `held` is the connection that has the slot, if that is a temporary one.
+    pub fn open(
+        watch: Arc<Watch>,
+        held: Option<Connection>,
+        request: &FollowRequest,
+        cancel: &CancellationToken,
+    ) -> Result<Self> {
+        let from = match &request.from {
+            Some(from) => from.decode()?,
+            None => LogPosition::at(&watch.rules.server, watch.query(Head::read)?.flushed),
+        };
         // In binary mode the server sends every type in its binary form, also those that we cannot read.
-        let binary = attached.tables.values().flat_map(|table| &table.columns).all(|c| c.pg_type != PgType::Other);
-        let publication = escape_literal(&escape_identifier(&attached.rules.publication));
-        let slot = &attached.slot;
-        let mut connection = attached.connect(Mode::Replication, cancel)?;
+        let stored: Vec<_> = request.tables.values().filter_map(|resume| Lineage::of(&resume.schema)).collect();
+        let (_, survey) = watch.latest()?;
+        let mut all = survey.followable().map(|table| &table.facts).chain(stored.iter().map(|lineage| &lineage.now));
+        let binary = !all.any(|facts| facts.shape.forms().any(Form::needs_text));
+
+        let names = watch.rules.publications.iter().flat_map(|publications| &publications.names);
+        // The replication grammar takes a backslash in a string as it is.
+        let publications = names.map(|name| escape_identifier(name)).collect::<Vec<_>>().join(",").replace('\'', "''");
+        let slot = &watch.slot;
+        let mut connection = held.map_or_else(|| watch.connect(Mode::Replication, cancel), Ok)?;
         // The server goes on from here, or from where the slot was acknowledged if that is later.
         let start = from.last_commit.map_or(from.lsn, |commit| commit.lsn);
         let started = connection.start_copy(&format!(
             "START_REPLICATION SLOT \"{slot}\" LOGICAL {start} \
-             (proto_version '1', publication_names {publication}, binary '{binary}')"
+             (proto_version '1', publication_names '{publications}', binary '{binary}')"
         ))?;
         if started.as_ref().is_err_and(|refusal| refusal.is(Refusal::OBJECT_IN_USE)) {
             return Err(slot::in_use(slot));
         }
         // Only now that we hold the slot can nobody move it after we have looked.
-        let held = Slot::read(&mut attached.connect(Mode::Sql, cancel)?, slot)?;
-        Slot::check_leads_on(held.as_ref(), slot, from.lsn)?;
+        let held = watch.query(|connection| Slot::read(connection, slot))?;
+        let confirmed = held.as_ref().and_then(|slot| slot.confirmed);
+        let lsn = from.lsn.max(confirmed.filter(|_| request.from.is_none()).unwrap_or_default());
+        Slot::check_leads_on(held.as_ref(), slot, lsn)?;
         started?;
-        let review = held.and_then(|slot| Review::of(&from, slot.confirmed?));
-        let decoder = Decoder::new(attached, request, &from, review)?;
-        Ok(Self { connection, decoder, last_status: Instant::now() })
+        let review = confirmed.and_then(|confirmed| Review::of(&from, confirmed));
+        let decoder = Decoder::new(watch.clone(), request, LogPosition { lsn, ..from }, review, binary)?;
+        Ok(Self { watch, connection, decoder, last_status: Instant::now() })
     }
 
     pub fn run(mut self, feed: FeedWriter, runtime: &Handle) {
         let Err(end) = self.pump(&feed, runtime);
         match end {
             End::Failed(error) => {
+                // If the watch has given the slot up, that is why the connection was lost.
+                let error = self.watch.latest().err().unwrap_or(error);
                 drop(self);
                 feed.fail(error);
             }
@@ -87,7 +108,7 @@ impl Stream {
         let mut last_heard = Instant::now();
         while !feed.is_closed() {
             self.decode_buffered(feed, runtime)?;
-            self.decoder.mark_boundary_if_due()?;
+            self.decoder.idle()?;
             self.deliver(feed, runtime)?;
             if self.connection.receive()? {
                 last_heard = Instant::now();

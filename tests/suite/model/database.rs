@@ -28,12 +28,20 @@ pub struct Database {
     pub states: Vec<[Vec<Row>; 3]>,
     /// The log before this is gone.
     pub acknowledged: usize,
-    pub was_copied_after_acknowledging: bool,
+    pub was_copied_needlessly: bool,
+    /// How often a resumed copy has read rows again by key.
+    pub lookups: usize,
 }
 
 impl Default for Database {
     fn default() -> Self {
-        Self { log: vec![], states: vec![Default::default()], acknowledged: 0, was_copied_after_acknowledging: false }
+        Self {
+            log: vec![],
+            states: vec![Default::default()],
+            acknowledged: 0,
+            was_copied_needlessly: false,
+            lookups: 0,
+        }
     }
 }
 

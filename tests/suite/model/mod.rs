@@ -1,4 +1,4 @@
-//! The real pipeline over a made-up database, with random changes, flushes, cuts, faults and restarts. Every snapshot
+//! The real pipeline over a made-up database, with random changes, flushes, cuts, re-copies, faults and restarts. Every snapshot
 //! must equal a plain map at the position that it claims. `FRAZIL_TEST_SEEDS=0..500` runs other seeds.
 
 mod catalog;
@@ -28,12 +28,12 @@ use crate::support::{Scratch, files_under};
 
 #[test]
 fn every_snapshot_equals_the_model_with_a_catalog_that_commits_tables_together() {
-    seeds().for_each(|seed| run_history(seed, true));
+    run_histories(true);
 }
 
 #[test]
 fn every_snapshot_equals_the_model_with_a_catalog_that_commits_one_table_at_a_time() {
-    seeds().for_each(|seed| run_history(seed, false));
+    run_histories(false);
 }
 
 fn seeds() -> std::ops::Range<u64> {
@@ -42,7 +42,12 @@ fn seeds() -> std::ops::Range<u64> {
     start.parse().unwrap()..end.parse().unwrap()
 }
 
-fn run_history(seed: u64, is_atomic: bool) {
+fn run_histories(is_atomic: bool) {
+    let lookups: usize = seeds().map(|seed| run_history(seed, is_atomic)).sum();
+    assert!(lookups > 0, "no copy was resumed with unchanged cells in between");
+}
+
+fn run_history(seed: u64, is_atomic: bool) -> usize {
     eprintln!("seed {seed}");
     let mut random = StdRng::seed_from_u64(seed * 2 + u64::from(is_atomic));
     let scratch = Scratch::new();
@@ -50,6 +55,10 @@ fn run_history(seed: u64, is_atomic: bool) {
     let mut draft = Draft::default();
     draft.set("source.url", "model".into()).unwrap();
     draft.set("lake.path", scratch.path("lake").to_str().unwrap().into()).unwrap();
+    if seed % 2 == 1 {
+        draft.assign("defaults.partition_by=['truncate(1, a)']").unwrap();
+    }
+    draft.assign("source.copy.connections=2").unwrap();
     let mut document = draft.finish().unwrap();
 
     for round in (0..10).rev() {
@@ -66,6 +75,7 @@ fn run_history(seed: u64, is_atomic: bool) {
         runtime.block_on(run_process(&document, &database, is_atomic, fault_rate, random.random()));
     }
     tokio::runtime::Runtime::new().unwrap().block_on(check_lake(&document, &database));
+    database.lock().unwrap().lookups
 }
 
 fn damage_cache(scratch: &Scratch, random: &mut StdRng) {
@@ -93,13 +103,40 @@ async fn run_process(
 ) {
     let crash = CancellationToken::new();
     let lake = Lake::create(&document.lake).await.unwrap();
+    let mut must_resume = listed(&lake).await;
+    if fault_rate > 0.0 && !must_resume.is_empty() && !seed.is_multiple_of(3) {
+        let table = TableName::new("model", must_resume.remove(seed as usize / 3 % 2 % must_resume.len()));
+        let source = ModelSource::new(database.clone(), 0.0, seed, vec![]);
+        Pipeline::new(document.clone(), Arc::new(source), lake.clone()).request_recopy(&table).await.unwrap();
+    }
     let lake =
         lake.wrap_catalog(|inner| Arc::new(FaultyCatalog::new(inner, is_atomic, fault_rate, seed, crash.clone())));
-    let source = ModelSource::new(database.clone(), fault_rate / 20.0, seed);
+    let source = ModelSource::new(database.clone(), fault_rate / 20.0, seed, must_resume);
     let pipeline = Pipeline::new(document.clone(), Arc::new(source), lake);
     crash.run_until_cancelled(pipeline.run(&RunOptions::default().once(true))).await.transpose().unwrap();
-    // Nothing is ever copied twice: a second copy would hide a fault by mending it.
-    assert!(!database.lock().unwrap().was_copied_after_acknowledging);
+    assert!(!database.lock().unwrap().was_copied_needlessly);
+}
+
+/// The tables that the last seal lists, and that nobody has asked to be copied again since their last copy.
+async fn listed(lake: &Lake) -> Vec<String> {
+    let Ok(seals) = lake.find("frazil.model_checkpoints").await else { return vec![] };
+    let scan = Scan::new(lake.storage(), &seals).columns(["checkpoint", "table_name"].map(String::from).to_vec());
+    let mut by_checkpoint = BTreeMap::<_, Vec<_>>::new();
+    for batch in scan.stream().await.unwrap().try_collect::<Vec<_>>().await.unwrap() {
+        for (checkpoint, name) in
+            batch.column(0).as_primitive::<Int64Type>().iter().zip(batch.column(1).as_string::<i32>())
+        {
+            by_checkpoint.entry(checkpoint).or_default().extend(name.map(String::from));
+        }
+    }
+    let mut names = Vec::new();
+    for name in by_checkpoint.into_values().next_back().unwrap_or_default() {
+        let table = lake.find(&name).await.unwrap();
+        let request = seals.metadata().properties().get(&format!("frazil.recopy.{}", table.metadata().uuid()));
+        let id = request.map(|json| serde_json::from_str::<serde_json::Value>(json).unwrap()["id"].to_string());
+        names.extend(id.is_none_or(|id| table.metadata().properties()["frazil.origin"].contains(&id)).then_some(name));
+    }
+    names
 }
 
 async fn check_lake(document: &Document, database: &Mutex<Database>) {
@@ -125,14 +162,14 @@ async fn check_lake(document: &Document, database: &Mutex<Database>) {
         Scan::new(lake.storage(), &seals).columns(["checkpoint", "floor", "snapshot_id"].map(String::from).to_vec());
     let mut members = BTreeMap::<_, usize>::new();
     for batch in scan.stream().await.unwrap().try_collect::<Vec<_>>().await.unwrap() {
-        for row in 0..batch.num_rows() {
+        for row in (0..batch.num_rows()).filter(|&row| batch.column(2).is_valid(row)) {
             let floor = position(batch.column(1).as_string::<i32>().value(row));
             let (table, rows) = &contents[&batch.column(2).as_primitive::<Int64Type>().value(row)];
             assert_eq!(*rows, states[floor][*table], "a seal at {floor} lists another cut of {}", TABLES[*table]);
             *members.entry(batch.column(0).as_primitive::<Int64Type>().value(row)).or_default() += 1;
         }
     }
-    assert!(!members.is_empty() && members.values().all(|&count| count == TABLES.len()), "{members:?}");
+    assert_eq!(members.values().next_back(), Some(&TABLES.len()));
 }
 
 async fn read(scan: Scan) -> Vec<Row> {

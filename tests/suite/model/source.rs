@@ -1,6 +1,7 @@
 //! The model database as a connector. It batches at random, drops its connection, and discards what is acknowledged.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -13,15 +14,18 @@ use rand::{Rng, SeedableRng};
 
 use super::database::{BAG, Change, Database, Row, TABLES};
 
+#[derive(Clone)]
 pub struct ModelSource {
     database: Arc<Mutex<Database>>,
     fault_rate: f64,
-    random: Mutex<StdRng>,
+    random: Arc<Mutex<StdRng>>,
+    /// A copy of one of these would hide a fault by mending it.
+    must_resume: Vec<String>,
 }
 
 impl ModelSource {
-    pub fn new(database: Arc<Mutex<Database>>, fault_rate: f64, seed: u64) -> Self {
-        Self { database, fault_rate, random: Mutex::new(StdRng::seed_from_u64(seed)) }
+    pub fn new(database: Arc<Mutex<Database>>, fault_rate: f64, seed: u64, must_resume: Vec<String>) -> Self {
+        Self { database, fault_rate, random: Arc::new(Mutex::new(StdRng::seed_from_u64(seed))), must_resume }
     }
 }
 
@@ -29,7 +33,7 @@ fn schema(table: usize) -> Arc<TableSchema> {
     let columns = [("id", ColumnType::Long), ("a", ColumnType::String), ("b", ColumnType::String)];
     Arc::new(TableSchema {
         name: TableName::new("model", TABLES[table]),
-        columns: columns.map(|(name, column_type)| Column { name: name.into(), column_type }).to_vec(),
+        columns: columns.map(|(name, column_type)| Column::new(name, column_type)).to_vec(),
         key: if table == BAG { vec![] } else { vec![0] },
         lineage: String::new(),
     })
@@ -52,9 +56,9 @@ fn push(builder: &mut BatchBuilder, op: Op, row: &Row, unchanged: [bool; 2]) {
     builder.end_row(op);
 }
 
-fn events(database: &Database, request: &FollowRequest, random: &mut StdRng) -> Vec<Event> {
-    let from = number(request.from.as_ref().unwrap());
-    let mut events = vec![Event::Boundary(boundary(from))];
+/// The events of the transactions from `from` on. `after` is where each table starts.
+fn events(database: &Database, from: usize, after: &[usize], random: &mut StdRng) -> Vec<Event> {
+    let mut events = Vec::new();
     let mut builders = BTreeMap::<usize, BatchBuilder>::new();
     let flush = |builders: &mut BTreeMap<usize, BatchBuilder>, events: &mut Vec<Event>| {
         let batches = std::mem::take(builders).into_iter();
@@ -63,17 +67,18 @@ fn events(database: &Database, request: &FollowRequest, random: &mut StdRng) -> 
         );
     };
     for (start, transaction) in database.log.iter().enumerate().skip(from) {
-        for (table, change) in transaction {
-            let name = schema(*table).name.clone();
+        for (nth, (table, change)) in transaction.iter().enumerate() {
+            let mark = Mark { place: Place(start as u64, 2 + 2 * nth as u64), time: None };
             match change {
-                _ if start < number(request.tables[&name].after.as_ref().unwrap()) => {}
+                _ if start < after[*table] => {}
                 Change::Rows(rows) => {
                     let builder = builders.entry(*table).or_insert_with(|| BatchBuilder::new(&schema(*table)));
+                    builder.mark(mark);
                     rows.iter().for_each(|(op, row, unchanged)| push(builder, *op, row, *unchanged));
                 }
                 Change::Truncate => {
                     flush(&mut builders, &mut events);
-                    events.push(Event::Truncate(name));
+                    events.push(Event::Truncate(schema(*table).name.clone(), mark));
                 }
             }
             if random.random_bool(0.15) {
@@ -94,12 +99,16 @@ impl Source for ModelSource {
         "model".into()
     }
 
-    async fn probe(&self) -> Result<()> {
+    async fn probe(&self, _: Purpose) -> Result<()> {
         Ok(())
     }
 
-    async fn attach(&self, _: &PipelineId, floor: Option<&Position>) -> Result<Attachment> {
-        if floor.map_or(0, number) < self.database.lock().unwrap().acknowledged {
+    async fn check(&self, _: &PipelineId, _: Option<&Position>, _: &[Arc<TableSchema>]) -> Result<Checkup> {
+        Ok(Checkup::default())
+    }
+
+    async fn attach(&self, _: &PipelineId, floor: Option<&Position>, purpose: Purpose) -> Result<Attachment> {
+        if purpose == Purpose::Follow && floor.map_or(0, number) < self.database.lock().unwrap().acknowledged {
             return Err(Error::gap("more was acknowledged than sealed"));
         }
         Ok(Attachment { tables: Some((0..TABLES.len()).map(schema).collect()), holds_log: None })
@@ -109,26 +118,33 @@ impl Source for ModelSource {
         Ok(vec![])
     }
 
-    async fn snapshot(&self, _: &[Arc<TableSchema>]) -> Result<Box<dyn Snapshot>> {
+    async fn snapshot(&self, tables: &[Arc<TableSchema>]) -> Result<Box<dyn Snapshot>> {
         let mut database = self.database.lock().unwrap();
-        database.was_copied_after_acknowledging |= database.acknowledged > 0;
-        Ok(Box::new(ModelSnapshot(boundary(database.log.len()), database.states.last().unwrap().clone())))
+        database.was_copied_needlessly |= tables.iter().any(|table| self.must_resume.contains(&table.name.name));
+        let (at, rows) = (database.log.len(), database.states.last().unwrap().clone());
+        Ok(Box::new(ModelSnapshot { source: self.clone(), at, boundary: boundary(at), rows }))
     }
 
     async fn follow(&self, _: &PipelineId, request: FollowRequest, feed: FeedWriter) -> Result<()> {
         let mut random = StdRng::from_rng(&mut *self.random.lock().unwrap());
-        let events = events(&self.database.lock().unwrap(), &request, &mut random);
         let (database, fault_rate) = (self.database.clone(), self.fault_rate);
+        let mut read = request.from.as_ref().map_or(database.lock().unwrap().log.len(), number);
+        let resume =
+            |table| request.tables.get(&schema(table).name).map(|resume| number(resume.after.as_ref().unwrap()));
+        let after: Vec<_> = (0..TABLES.len()).map(|table| resume(table).unwrap_or(read)).collect();
+        let copies = (0..TABLES.len()).filter(|&table| resume(table).is_none());
+        let mut queue: VecDeque<_> = copies.map(|table| Event::Copy { schema: schema(table), reason: None }).collect();
+        queue.push_back(Event::Boundary(boundary(read)));
         tokio::spawn(async move {
-            let mut events = events.into_iter();
             loop {
                 let is_closed = feed.is_closed();
-                let acknowledged = feed.acknowledged().as_ref().map_or(0, number);
-                database
-                    .lock()
-                    .map(|mut database| database.acknowledged = database.acknowledged.max(acknowledged))
-                    .unwrap();
-                match events.next() {
+                {
+                    let mut database = database.lock().unwrap();
+                    database.acknowledged = database.acknowledged.max(feed.acknowledged().as_ref().map_or(0, number));
+                    queue.extend(events(&database, read, &after, &mut random));
+                    read = database.log.len();
+                }
+                match queue.pop_front() {
                     _ if is_closed => return,
                     Some(_) if random.random_bool(fault_rate) => {
                         return feed.fail(Error::new(ErrorKind::Unavailable, "cut off"));
@@ -142,10 +158,6 @@ impl Source for ModelSource {
         Ok(())
     }
 
-    async fn confirm(&self) -> Result<()> {
-        Ok(())
-    }
-
     async fn head(&self) -> Result<Boundary> {
         Ok(boundary(self.database.lock().unwrap().log.len()))
     }
@@ -155,25 +167,63 @@ impl Source for ModelSource {
     }
 }
 
-struct ModelSnapshot(Boundary, [Vec<Row>; 3]);
+struct ModelSnapshot {
+    source: ModelSource,
+    at: usize,
+    boundary: Boundary,
+    rows: [Vec<Row>; 3],
+}
 
-const CHUNKS: usize = 3;
+const CHUNKS: u64 = 8;
+
+impl ModelSnapshot {
+    /// Slowly, and while the database goes on, unless the source is to be flawless.
+    fn rows(&self, table: &TableName, is_wanted: impl Fn(&Row) -> bool) -> BoxStream<'static, Result<ChangeBatch>> {
+        let table = TABLES.iter().position(|name| *name == table.name).unwrap();
+        let mut builder = BatchBuilder::new(&schema(table));
+        self.rows[table]
+            .iter()
+            .filter(|row| is_wanted(row))
+            .for_each(|row| push(&mut builder, Op::Insert, row, [false; 2]));
+        let mut batches: Vec<_> = (!builder.is_empty()).then(|| builder.finish()).into_iter().collect();
+        let (random, mut pause) = (&mut *self.source.random.lock().unwrap(), 0);
+        if self.source.fault_rate > 0.0 {
+            if random.random_bool(0.4) {
+                self.source.database.lock().unwrap().transact(random);
+            }
+            match random.random_range(0..25) {
+                0 => batches.push(Err(Error::new(ErrorKind::Unavailable, "cut off"))),
+                1 => batches.push(Err(Error::new(ErrorKind::Yielded, "wanted"))),
+                _ => pause = random.random_range(0..40),
+            }
+        }
+        let pause = futures::stream::once(tokio::time::sleep(Duration::from_millis(pause)));
+        pause.filter_map(|()| async { None }).chain(futures::stream::iter(batches)).boxed()
+    }
+}
 
 #[async_trait]
 impl Snapshot for ModelSnapshot {
     fn boundary(&self) -> &Boundary {
-        &self.0
+        &self.boundary
+    }
+
+    fn place(&self) -> Place {
+        Place(self.at as u64, 0)
     }
 
     async fn chunks(&self, _: &TableName) -> Result<Vec<Chunk>> {
         Ok((0..CHUNKS).map(|chunk| Chunk { range: chunk.into(), estimated_rows: 0 }).collect())
     }
 
+    /// As on a page, a row that changes is then in another chunk.
     fn read(&self, table: &TableName, chunk: &Chunk) -> BoxStream<'static, Result<ChangeBatch>> {
-        let table = TABLES.iter().position(|name| *name == table.name).unwrap();
-        let mut builder = BatchBuilder::new(&schema(table));
-        let rows = self.1[table].iter().skip(chunk.range.as_u64().unwrap() as usize).step_by(CHUNKS);
-        rows.for_each(|row| push(&mut builder, Op::Insert, row, [false; 2]));
-        futures::stream::iter((!builder.is_empty()).then(|| builder.finish())).boxed()
+        let page = |row: &Row| BuildHasherDefault::<DefaultHasher>::new().hash_one(format!("{row:?}")) % CHUNKS;
+        self.rows(table, |row| Some(page(row)) == chunk.range.as_u64())
+    }
+
+    fn lookup(&self, table: &TableName, keys: Vec<Vec<String>>) -> BoxStream<'static, Result<ChangeBatch>> {
+        self.source.database.lock().unwrap().lookups += 1;
+        self.rows(table, |row| keys.contains(&vec![row.id.to_string()]))
     }
 }

@@ -1,8 +1,8 @@
 //! Values in the form of their type's send function.
 
-use frazil_connector_api::{BatchBuilder, Cell, decimal};
+use frazil_connector_api::{BatchBuilder, Cell, decimal, spell};
 
-use super::types::{PgType, push_infinity, push_time, push_timestamp};
+use super::types::{self, PgType};
 use crate::position::EPOCH_MICROS;
 use crate::wire::Fields;
 
@@ -22,21 +22,40 @@ pub(crate) fn push(builder: &mut BatchBuilder, column: usize, pg_type: PgType, v
         PgType::Float4 => builder.push(column, Cell::Float(f32::from_bits(int()? as u32))),
         PgType::Float8 => builder.push(column, Cell::Double(f64::from_bits(long()? as u64))),
         PgType::Numeric { precision, scale } => push_numeric(builder, column, value, precision, scale)?,
-        // The copy asks the server for the text of other types, and the log is not read in binary if there are any.
-        PgType::Text | PgType::Bytea | PgType::Other => builder.push(column, Cell::Bytes(value)),
+        PgType::Text | PgType::Bytea => builder.push(column, Cell::Bytes(value)),
+        PgType::Other => return None,
         PgType::Jsonb => builder.push(column, Cell::Bytes(value.strip_prefix(&[1])?)),
         PgType::Uuid => builder.push(column, Cell::Uuid(value.try_into().ok()?)),
         PgType::Date => match int()? {
             days @ (i32::MIN | i32::MAX) => push_infinity(builder, column, pg_type, days < 0),
             days => builder.push(column, Cell::Int(days.checked_add(EPOCH_DAYS)?)),
         },
-        PgType::Time => push_time(builder, column, long()?),
+        PgType::Time => match types::time(long()?) {
+            Some(cell) => builder.push(column, cell),
+            None => builder.push_unrepresentable(column, "24:00:00"),
+        },
         PgType::Timestamp | PgType::Timestamptz => match long()? {
             micros @ (i64::MIN | i64::MAX) => push_infinity(builder, column, pg_type, micros < 0),
-            micros => push_timestamp(builder, column, pg_type, i128::from(micros) + i128::from(EPOCH_MICROS)),
+            micros => {
+                let micros = i128::from(micros) + i128::from(EPOCH_MICROS);
+                match types::timestamp(micros) {
+                    Some(cell) => builder.push(column, cell),
+                    None => {
+                        builder.push_unrepresentable(column, spell::timestamp(micros, pg_type == PgType::Timestamptz))
+                    }
+                }
+            }
         },
     }
     Some(())
+}
+
+fn push_infinity(builder: &mut BatchBuilder, column: usize, pg_type: PgType, is_negative: bool) {
+    builder.push_clamped(
+        column,
+        types::infinity(pg_type, is_negative),
+        if is_negative { "-infinity" } else { "infinity" },
+    );
 }
 
 /// A count of digits, the weight of the first, a sign, a display scale, and then the digits in base 10,000.

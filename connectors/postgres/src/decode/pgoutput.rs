@@ -4,7 +4,10 @@ use crate::position::{Commit, Lsn};
 use crate::wire::Fields;
 
 pub(super) enum Message<'a> {
-    Begin(Commit),
+    Begin {
+        commit: Commit,
+        id: u32,
+    },
     Commit {
         end_lsn: Lsn,
     },
@@ -24,7 +27,7 @@ pub(super) enum Message<'a> {
 
 /// A table as it was when the following changes were made.
 #[derive(Debug)]
-pub(super) struct Relation {
+pub(crate) struct Relation {
     pub oid: u32,
     pub namespace: String,
     pub name: String,
@@ -33,11 +36,10 @@ pub(super) struct Relation {
 }
 
 #[derive(Debug)]
-pub(super) struct RelationColumn {
+pub(crate) struct RelationColumn {
     pub is_identity: bool,
     pub name: String,
     pub type_oid: u32,
-    pub type_modifier: i32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,7 +57,9 @@ pub(super) fn parse(message: &[u8]) -> Option<Message<'_>> {
     let mut fields = Fields(message);
     Some(match fields.u8()? {
         tag @ (b'I' | b'U' | b'D') => Message::Row { tag, oid: fields.u32()?, body: fields },
-        b'B' => Message::Begin(Commit { lsn: Lsn(fields.u64()?), time: fields.u64()? as i64 }),
+        b'B' => {
+            Message::Begin { commit: Commit { lsn: Lsn(fields.u64()?), time: fields.u64()? as i64 }, id: fields.u32()? }
+        }
         b'C' => {
             let (_flags, _commit_lsn) = (fields.u8()?, fields.u64()?);
             Message::Commit { end_lsn: Lsn(fields.u64()?) }
@@ -71,15 +75,11 @@ pub(super) fn parse(message: &[u8]) -> Option<Message<'_>> {
 }
 
 fn relation(fields: &mut Fields<'_>) -> Option<Relation> {
-    let string = |fields: &mut Fields<'_>| String::from_utf8(fields.string()?.to_vec()).ok();
+    let string = |fields: &mut Fields<'_>| Some(String::from_utf8_lossy(fields.string()?).into_owned());
     let (oid, namespace, name, replica_identity) = (fields.u32()?, string(fields)?, string(fields)?, fields.u8()?);
     let columns = (0..fields.u16()?).map(|_| {
-        Some(RelationColumn {
-            is_identity: fields.u8()? & 1 != 0,
-            name: string(fields)?,
-            type_oid: fields.u32()?,
-            type_modifier: fields.u32()? as i32,
-        })
+        let (flags, name, type_oid, _modifier) = (fields.u8()?, string(fields)?, fields.u32()?, fields.u32()?);
+        Some(RelationColumn { is_identity: flags & 1 != 0, name, type_oid })
     });
     Some(Relation { oid, namespace, name, replica_identity, columns: columns.collect::<Option<_>>()? })
 }

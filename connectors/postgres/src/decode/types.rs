@@ -1,11 +1,79 @@
 //! Postgres types, and the rules for values that both of their wire forms share.
 
-use frazil_connector_api::calendar::{FIRST_DAY, LAST_DAY, MICROS_PER_DAY, date_of};
-use frazil_connector_api::{BatchBuilder, Cell, ColumnType};
+use std::collections::BTreeSet;
 
-use crate::catalog::CatalogColumn;
+use frazil_connector_api::calendar::{FIRST_DAY, LAST_DAY, MICROS_PER_DAY};
+use frazil_connector_api::{Cell, ColumnType, Wishes};
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+use crate::catalog::{Catalog, CatalogColumn};
+
+/// How a column's values are read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Form {
+    #[serde(rename = "type")]
+    pub pg_type: PgType,
+    /// Set for an array of that type.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delimiter: Option<u8>,
+}
+
+/// The type under any domains, and its modifier.
+fn under_domains(catalog: &Catalog, oid: u32, modifier: i32) -> (u32, i32) {
+    match catalog.types.get(&oid).and_then(|domain| Some((domain.base?, domain.modifier))) {
+        Some((base, own)) => under_domains(catalog, base, modifier.max(own)),
+        None => (oid, modifier),
+    }
+}
+
+/// The spellings of a type and of all that it is made of, in order.
+pub(crate) fn spellings(catalog: &Catalog, oid: u32) -> Vec<i32> {
+    let Some(found) = catalog.types.get(&oid) else { return Vec::new() };
+    let inner = found.parts.iter().flat_map(|part| spellings(catalog, *part));
+    inner.chain(found.spellings.iter().copied()).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+impl Form {
+    /// With the oid of the column's type under any domains.
+    pub fn of(catalog: &Catalog, column: &CatalogColumn, wishes: &Wishes) -> (u32, Self) {
+        let (base, modifier) = under_domains(catalog, column.type_oid, column.type_modifier);
+        let scalar = |(oid, modifier)| PgType::of(oid, modifier, catalog.types.get(&oid).is_some_and(|t| t.is_enum));
+        let natural = match catalog.types.get(&base).and_then(|array| catalog.types.get(&array.element?)) {
+            Some(element) => Self {
+                pg_type: scalar(under_domains(catalog, element.oid, modifier)),
+                delimiter: u8::try_from(element.delimiter).ok(),
+            },
+            None => Self { pg_type: scalar((base, modifier)), delimiter: None },
+        };
+        // What is to be a string anyway is best spelt by the server, but for its `t` and `f`.
+        let form = match wishes.type_of(&column.name, &natural.column_type()) {
+            wanted
+                if wanted == natural.column_type() || natural == (Self { pg_type: PgType::Bool, delimiter: None }) =>
+            {
+                natural
+            }
+            ColumnType::String => Self { pg_type: PgType::Other, delimiter: None },
+            ColumnType::List(element) if *element == ColumnType::String && natural.pg_type != PgType::Bool => {
+                Self { pg_type: PgType::Other, ..natural }
+            }
+            _ => natural,
+        };
+        (base, form)
+    }
+
+    /// Whether it can be read only from its text. For an array, that text is what a dead letter needs.
+    pub fn needs_text(self) -> bool {
+        self.pg_type == PgType::Other || self.delimiter.is_some()
+    }
+
+    pub fn column_type(self) -> ColumnType {
+        let scalar = self.pg_type.column_type();
+        if self.delimiter.is_some() { ColumnType::List(Box::new(scalar)) } else { scalar }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum PgType {
     Bool,
     Int2,
@@ -33,8 +101,8 @@ pub(crate) enum PgType {
 
 impl PgType {
     /// The numbers are the fixed oids of `pg_type.dat`.
-    pub fn of(column: &CatalogColumn) -> Self {
-        match column.base_oid {
+    fn of(oid: u32, modifier: i32, is_enum: bool) -> Self {
+        match oid {
             16 => Self::Bool,
             17 => Self::Bytea,
             // name, text, json, char(n), varchar
@@ -49,9 +117,9 @@ impl PgType {
             1083 => Self::Time,
             1114 => Self::Timestamp,
             1184 => Self::Timestamptz,
-            1700 if column.base_modifier >= 4 => {
+            1700 if modifier >= 4 => {
                 // The scale is the low eleven bits, signed.
-                let modifier = column.base_modifier - 4;
+                let modifier = modifier - 4;
                 let (precision, scale) = (modifier >> 16, ((modifier & 0x7ff) ^ 0x400) - 0x400);
                 match ColumnType::decimal_or_string(precision.into(), scale.into()) {
                     ColumnType::Decimal { precision, scale } => Self::Numeric { precision, scale },
@@ -60,12 +128,12 @@ impl PgType {
             }
             2950 => Self::Uuid,
             3802 => Self::Jsonb,
-            _ if column.is_enum => Self::Text,
+            _ if is_enum => Self::Text,
             _ => Self::Other,
         }
     }
 
-    pub fn column_type(self) -> ColumnType {
+    fn column_type(self) -> ColumnType {
         match self {
             Self::Bool => ColumnType::Boolean,
             Self::Int2 | Self::Int4 => ColumnType::Int,
@@ -84,34 +152,20 @@ impl PgType {
     }
 }
 
-pub(super) fn push_infinity(builder: &mut BatchBuilder, column: usize, pg_type: PgType, is_negative: bool) {
-    let (day, text) = if is_negative { (FIRST_DAY, "-infinity") } else { (LAST_DAY, "infinity") };
-    let cell = if pg_type == PgType::Date { Cell::Int(day) } else { Cell::Long(i64::from(day) * MICROS_PER_DAY) };
-    builder.push_clamped(column, cell, text);
+/// What stands for an infinite date or timestamp.
+pub(super) fn infinity(pg_type: PgType, is_negative: bool) -> Cell<'static> {
+    let day = if is_negative { FIRST_DAY } else { LAST_DAY };
+    if pg_type == PgType::Date { Cell::Int(day) } else { Cell::Long(i64::from(day) * MICROS_PER_DAY) }
 }
 
 /// Postgres has a time of 24:00:00, and Iceberg has not.
 #[inline]
-pub(super) fn push_time(builder: &mut BatchBuilder, column: usize, micros: i64) {
-    if micros < MICROS_PER_DAY {
-        builder.push(column, Cell::Long(micros));
-    } else {
-        builder.push_unrepresentable(column, "24:00:00");
-    }
+pub(super) fn time(micros: i64) -> Option<Cell<'static>> {
+    (micros < MICROS_PER_DAY).then_some(Cell::Long(micros))
 }
 
 /// Postgres counts from 2000, so its last thirty years lie past the end of Iceberg's range.
 #[inline]
-pub(super) fn push_timestamp(builder: &mut BatchBuilder, column: usize, pg_type: PgType, micros_since_1970: i128) {
-    if let Ok(micros) = i64::try_from(micros_since_1970) {
-        return builder.push(column, Cell::Long(micros));
-    }
-    let per_day = i128::from(MICROS_PER_DAY);
-    let (year, month, day) = date_of(micros_since_1970.div_euclid(per_day) as i64);
-    let micros = micros_since_1970.rem_euclid(per_day);
-    let (seconds, fraction) = (micros / 1_000_000, format!(".{:06}", micros % 1_000_000));
-    let clock = format!("{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
-    let fraction = fraction.trim_end_matches('0').trim_end_matches('.');
-    let zone = if pg_type == PgType::Timestamptz { "+00" } else { "" };
-    builder.push_unrepresentable(column, format!("{year}-{month:02}-{day:02} {clock}{fraction}{zone}"));
+pub(super) fn timestamp(micros_since_1970: i128) -> Option<Cell<'static>> {
+    i64::try_from(micros_since_1970).ok().map(Cell::Long)
 }

@@ -24,7 +24,7 @@ const MAX_MESSAGE_BYTES: usize = (1 << 30) + 5;
 const BUFFER_BYTES: usize = 512 << 10;
 
 /// Settings that decide how values are spelt, pinned so that copy and log agree whatever the role's defaults are.
-const SESSION: [(&str, &str); 11] = [
+const SESSION: [(&str, &str); 12] = [
     ("client_encoding", "UTF8"),
     ("DateStyle", "ISO, MDY"),
     ("TimeZone", "UTC"),
@@ -37,11 +37,18 @@ const SESSION: [(&str, &str); 11] = [
     ("row_security", "off"),
     ("default_transaction_isolation", "read committed"),
     ("default_transaction_read_only", "off"),
+    // The planner takes our catalog queries for large ones, and would spend longer compiling than running them.
+    ("jit", "off"),
 ];
 
 /// Not every release has all of these, so they cannot be startup parameters.
 const LIFT_TIMEOUTS: &str = "SELECT set_config(name, '0', false) FROM pg_settings WHERE name IN ('statement_timeout', \
     'lock_timeout', 'idle_in_transaction_session_timeout', 'idle_session_timeout', 'transaction_timeout')";
+
+/// Such a database takes any bytes for text, and the server would fail on each that is not UTF-8. Passed on as they
+/// are, they become dead letters.
+const PASS_RAW_TEXT: &str =
+    "SELECT set_config('client_encoding', 'SQL_ASCII', false) WHERE getdatabaseencoding() = 'SQL_ASCII'";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mode {
@@ -88,11 +95,16 @@ impl Connection {
         connection.send(|out| frontend::startup_message(parameters, out))?;
         auth::authenticate(&mut connection, endpoint)?;
         connection.finish_statement()?.map_err(|refusal| refusal.at_login(endpoint))?;
-        connection.query(LIFT_TIMEOUTS)?;
+        connection.query(&format!("{LIFT_TIMEOUTS}; {PASS_RAW_TEXT}"))?;
         // Without this, the server goes on to make a slot for a client that has left. Some platforms refuse it.
         let _ = connection.try_query("SET client_connection_check_interval = 200")?;
         connection.deadline = None;
         Ok(connection)
+    }
+
+    /// From now on, this ends a wait for the server.
+    pub fn cancel_by(&mut self, cancel: &CancellationToken) {
+        self.cancel = cancel.clone();
     }
 
     /// Runs statements, and returns the rows of all of them.

@@ -1,0 +1,157 @@
+//! Reads a table's chunks into data files, from as many snapshots as it takes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use frazil_connector_api::{
+    Boundary, ChangeBatch, Chunk, Context, Error, ErrorKind, Mark, Place, Result, Snapshot, TableName,
+};
+use futures::future::Shared;
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use iceberg::spec::DataFile;
+use tokio::time::Instant;
+
+use super::stage::Job;
+use super::{Lease, Notice, Step};
+use crate::index::SegmentNumber;
+use crate::lake::records::CopyPlan;
+use crate::lake::repartitioned;
+use crate::mapping::{When, dead_letters, partition_of};
+use crate::reader::{Rows, read_file};
+use crate::resources::Task;
+use crate::writer::DataFiles;
+
+/// A snapshot keeps the source from clearing away old row versions, so a long copy moves on to a new one.
+const SNAPSHOT_LIFE: Duration = Duration::from_secs(300);
+pub(super) const YIELD_PAUSE: Duration = Duration::from_millis(200);
+
+/// For rows that a snapshot gave. They come after the mark of the snapshot itself, and before any later change.
+pub(super) fn as_of(era: u32, boundary: &Boundary, place: Place) -> When {
+    When { era, mark: Some(Mark { place, time: boundary.time.map(|time| time.timestamp_micros()) }) }
+}
+
+impl Job {
+    /// Takes up the chunks that an earlier process has staged. The branch lists them without their partitions.
+    pub async fn adopt(&self, segment: SegmentNumber, mut files: Vec<DataFile>) -> Result<Vec<DataFile>> {
+        let (context, mapping) = (&self.copier.context, &self.mapping);
+        let (projection, first_row) = (mapping.projection(mapping.partition_sources())?, [0].into());
+        for file in files.iter_mut().filter(|_| mapping.is_partitioned()) {
+            let mut rows =
+                read_file(&context.storage, &context.workers, &(&*file).into(), &projection, Rows::Only(&first_row))
+                    .await?;
+            let row = rows.try_next().await?.ok_or_else(|| Error::bug(format!("{} has no rows", file.file_path())))?;
+            *file = repartitioned(file, partition_of(&mapping.partition_values(row.columns().iter())?, 0)?)?;
+        }
+        self.target
+            .index
+            .adopt(&context.storage, &mapping.schema, segment, files.iter().map(Into::into).collect())
+            .await?;
+        Ok(files)
+    }
+
+    /// Adds the remaining chunks to `files`. Returns the last snapshot, and the place of the first.
+    pub async fn read_chunks(
+        &self,
+        segment: SegmentNumber,
+        snapshot: Shared<Task<Arc<Lease>>>,
+        files: &mut Vec<DataFile>,
+    ) -> Result<(Arc<Lease>, Place)> {
+        let mut lease = snapshot.await?;
+        let (started, mut plan) = (Instant::now(), self.plan(&*lease.snapshot).await?);
+        let rows: u64 = files.iter().map(DataFile::record_count).sum();
+        let estimated_rows = rows + plan.remaining.iter().map(|(_, chunk)| chunk.estimated_rows).sum::<u64>();
+        (self.copier.observe)(self.mapping.name(), Step::Planned { estimated_rows, rows });
+        loop {
+            let reads = plan.remaining.clone().into_iter().enumerate().map(|(nth, chunk)| {
+                let lease = lease.clone();
+                async move {
+                    let _turn = self.copier.connections.acquire().await.or_bug()?;
+                    let is_too_old = nth > 0 && self.is_resumable() && lease.taken.elapsed() > SNAPSHOT_LIFE;
+                    let files =
+                        if is_too_old { None } else { Some(self.read_chunk(segment, &*lease.snapshot, &chunk).await?) };
+                    Ok::<_, Error>(files.map(|files| (chunk, files)))
+                }
+                .boxed()
+            });
+            let mut reads = futures::stream::iter(reads.collect::<Vec<_>>())
+                .buffer_unordered(self.copier.document.source.copy.connections);
+            while let Some(read) = reads.try_next().await? {
+                let Some((chunk, new_files)) = read else { continue };
+                plan.remaining.retain(|other| *other != chunk);
+                files.extend(new_files.iter().cloned());
+                let mut state = self.state();
+                state.new_chunks.extend(new_files);
+                (state.plan, state.is_changed) = (Some(plan.clone()), true);
+                if !plan.remaining.is_empty() && self.is_resumable() {
+                    self.copier.tell(Notice::Progress(started.elapsed()));
+                }
+            }
+            if plan.remaining.is_empty() {
+                return Ok((lease, plan.first));
+            }
+            drop((reads, lease));
+            lease = self.copier.snapshot(self.mapping.sources().cloned().collect()).await?;
+        }
+    }
+
+    async fn plan(&self, snapshot: &dyn Snapshot) -> Result<CopyPlan> {
+        if let Some(resumed) = self.state().plan.clone() {
+            return Ok(resumed);
+        }
+        let mut plan = CopyPlan { first: snapshot.place(), remaining: Vec::new() };
+        for (input, schema) in self.mapping.sources().enumerate() {
+            let _turn = self.copier.connections.acquire().await.or_bug()?;
+            plan.remaining.extend(snapshot.chunks(&schema.name).await?.into_iter().map(|chunk| (input, chunk)));
+        }
+        let mut state = self.state();
+        self.check_truncation(&state, &plan)?;
+        (state.plan, state.is_worth_staging) =
+            (Some(plan.clone()), plan.remaining.len() > 1 && self.copier.through.is_some());
+        Ok(plan)
+    }
+
+    async fn read_chunk(
+        &self,
+        segment: SegmentNumber,
+        snapshot: &dyn Snapshot,
+        (input, chunk): &(usize, Chunk),
+    ) -> Result<Vec<DataFile>> {
+        let (name, observe) = (self.mapping.name(), &self.copier.observe);
+        let source =
+            self.mapping.sources().nth(*input).ok_or_else(|| Error::recopy(name, "its staged copy is damaged"))?;
+        loop {
+            let mut files = DataFiles::new(&self.copier.chunk_context, &self.target, &self.mapping, segment);
+            let (mut batches, mut rows) = (snapshot.read(&source.name, chunk), 0);
+            loop {
+                let batch = match batches.try_next().await {
+                    Ok(Some(batch)) => self.admit(&source.name, batch, snapshot).await?,
+                    Ok(None) => return files.finish().await,
+                    Err(error) if *error.kind() == ErrorKind::Yielded => break,
+                    Err(error) => return Err(error),
+                };
+                rows += batch.ops.len() as u64;
+                observe(name, Step::Read { rows: batch.ops.len() as u64 });
+                files.write(move || Ok(batch.rows.columns().to_vec())).await?;
+            }
+            observe(name, Step::Yielded { rows });
+            tokio::time::sleep(YIELD_PAUSE).await;
+        }
+    }
+
+    /// Makes a snapshot's batch one of the lake table, at no more than `max_rate`.
+    pub async fn admit(&self, source: &TableName, batch: ChangeBatch, snapshot: &dyn Snapshot) -> Result<ChangeBatch> {
+        let copier = &self.copier;
+        copier.throttle.pay(batch.rows.get_array_memory_size()).await;
+        let batch =
+            self.mapping.shape(source, batch, as_of(copier.era, snapshot.boundary(), snapshot.place().plus(1)))?;
+        // What stops a copy would stop the next one too.
+        let letters = dead_letters::screen(&self.mapping, source, &batch, copier.document.on_bad_value(source));
+        let halt = |error: Error| error.into_kind(ErrorKind::Halt(self.mapping.name().clone()));
+        if let Some(letters) = letters.map_err(halt)? {
+            let (confirm, recorded) = tokio::sync::oneshot::channel();
+            copier.tell(Notice::DeadLetters(letters, confirm));
+            recorded.await.map_err(|_| Error::new(ErrorKind::Retry, "the pipeline has stopped"))?;
+        }
+        Ok(batch)
+    }
+}

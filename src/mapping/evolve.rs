@@ -1,0 +1,167 @@
+//! Gives a lake table's columns their fields, and decides which changes of schema can be made in place.
+
+use std::sync::Arc;
+
+use frazil_connector_api::{Column, ColumnType, Result, TableName, TableSchema};
+use uuid::Uuid;
+
+use super::columns::{combine, promotes};
+use super::{Mapping, partition};
+use crate::config::Document;
+use crate::lake::Table;
+use crate::lake::records::{Input, Origin};
+
+/// The table's next mapping, and what its rows so far need.
+pub(crate) struct Evolution {
+    pub mapping: Arc<Mapping>,
+    /// The columns that the source's table did not have before.
+    pub added: Vec<usize>,
+    /// The table has no key and has lost a column, so each row is known by another hash.
+    pub needs_rehashing: bool,
+}
+
+/// A field for each column and for the elements of each list. `kept` gives a column of `before` whose fields to keep.
+fn assign(
+    table: &TableSchema,
+    before: Option<&Mapping>,
+    mut last_id: i32,
+    kept: impl Fn(&Column, &Column) -> bool,
+) -> (Vec<i32>, Vec<(i32, i32)>) {
+    let mut next_id = || {
+        last_id += 1;
+        last_id
+    };
+    let field_id = |column: &Column| {
+        let mut old = before.iter().flat_map(|before| before.table().columns.iter().zip(&before.origin.field_ids));
+        old.find(|(old, _)| kept(old, column) && promotes(&old.column_type, &column.column_type)).map(|(_, id)| *id)
+    };
+    // Top-level fields first, which is also how a catalog numbers those of a new table.
+    let field_ids: Vec<_> = table.columns.iter().map(|column| field_id(column).unwrap_or_else(&mut next_id)).collect();
+    let lists =
+        table.columns.iter().zip(&field_ids).filter(|(column, _)| matches!(column.column_type, ColumnType::List(_)));
+    let element_ids = lists.map(|(_, id)| {
+        (*id, before.and_then(|before| super::element_id(&before.origin, *id)).unwrap_or_else(&mut next_id))
+    });
+    let element_ids = element_ids.collect();
+    (field_ids, element_ids)
+}
+
+impl Mapping {
+    /// For a table that is about to be created, or whose rows are all about to be replaced.
+    pub fn fresh(
+        document: &Document,
+        name: &TableName,
+        sources: &[Arc<TableSchema>],
+        table: Option<&Table>,
+    ) -> Result<Self> {
+        let input = |schema: &Arc<TableSchema>| Input { schema: schema.clone(), layout: document.layout(&schema.name) };
+        let mut inputs: Vec<_> = sources.iter().map(input).collect();
+        inputs.sort_by(|a, b| a.schema.name.cmp(&b.schema.name));
+        let is_merged = inputs.len() > 1 || sources.iter().any(|schema| document.merges(&schema.name));
+        let mut mapping = Self::of_inputs(name, inputs, is_merged, table)?;
+        mapping.origin.properties = mapping.wanted_properties(document);
+        Ok(mapping)
+    }
+
+    /// The same for one of the pipeline's own tables, to which no option applies.
+    pub fn own(schema: Arc<TableSchema>, table: Option<&Table>) -> Result<Self> {
+        Self::of_inputs(&schema.name.clone(), vec![Input { schema, layout: Default::default() }], false, table)
+    }
+
+    fn of_inputs(name: &TableName, inputs: Vec<Input>, is_merged: bool, table: Option<&Table>) -> Result<Self> {
+        let combined = combine(name, &inputs, is_merged)?;
+        let before = table.map(Self::stored).transpose()?.flatten();
+        let mut last_id = table.map_or(0, |table| table.metadata().last_column_id());
+        let is_same =
+            |old: &Column, new: &Column| old.name == new.name && old.number.zip(new.number).is_none_or(|(a, b)| a == b);
+        let numbered = |last_id| {
+            let (field_ids, element_ids) = assign(&combined, before.as_ref(), last_id, is_same);
+            let origin = Origin {
+                partitioning: partition::fields(&combined, &field_ids, &inputs[0].layout.partition_by)?,
+                table: Arc::new(combined.clone()),
+                field_ids,
+                element_ids,
+                inputs: inputs.clone(),
+                is_merged,
+                copy: Uuid::new_v4(),
+                request: None,
+                properties: Default::default(),
+            };
+            Self::new(origin, last_id)
+        };
+        // A table that was made for these very columns, and has never been written, already has their fields.
+        if let Some(metadata) = table.map(Table::metadata).filter(|metadata| metadata.current_snapshot().is_none())
+            && numbered(0)?.schema.as_struct() == metadata.current_schema().as_struct()
+        {
+            last_id = 0;
+        }
+        let mut mapping = numbered(last_id)?;
+        mapping.last_field_id = mapping.last_field_id.max(table.map_or(0, |table| table.metadata().last_column_id()));
+        mapping.spec().map(|_| mapping)
+    }
+
+    /// Takes the next schema of one of its inputs, or a new input. Fails with the reason if the rows so far cannot stay.
+    pub fn evolve(&self, next: Input) -> Result<Result<Evolution, String>> {
+        let name = next.schema.name.clone();
+        let old = self.input(&name).map(|input| input.schema.clone());
+        let mut inputs = self.origin.inputs.clone();
+        match inputs.binary_search_by_key(&&name, |input| &input.schema.name) {
+            Ok(at) => inputs[at] = next.clone(),
+            Err(at) if self.origin.is_merged => inputs.insert(at, next.clone()),
+            Err(_) => return Ok(Err(format!("{name} now goes to it too"))),
+        }
+        let is_kept = |old: &Column| next.schema.columns.iter().any(|new| new.is_same(old) && new.name == old.name);
+        if let Some(column) = old.iter().flat_map(|old| &old.columns).find(|old| self.origin.is_merged && !is_kept(old))
+        {
+            return Ok(Err(format!("column {:?} of {name} was dropped or renamed", column.name)));
+        }
+
+        let table = combine(self.name(), &inputs, self.origin.is_merged)?;
+        let partition_sources: Vec<_> = self.partition_sources().collect();
+        for (index, old) in self.table().columns.iter().enumerate() {
+            let (name, from) = (&old.name, &old.column_type);
+            match table.columns.iter().find(|new| new.is_same(old)) {
+                new if partition_sources.contains(&index) && new != Some(old) => {
+                    return Ok(Err(format!("column {name:?}, by which it is partitioned, has changed")));
+                }
+                Some(new) if *from != ColumnType::Unknown && !promotes(from, &new.column_type) => {
+                    return Ok(Err(format!("column {name:?} has gone from {from} to {}", new.column_type)));
+                }
+                _ => {}
+            }
+        }
+        let (field_ids, element_ids) = assign(&table, Some(self), self.last_field_id, Column::is_same);
+        let origin = Origin { table: Arc::new(table), field_ids, element_ids, inputs, ..self.origin.clone() };
+        let mapping = Self::new(origin, self.last_field_id)?;
+        let key_fields =
+            |mapping: &Self| mapping.table().key.iter().map(|&key| mapping.origin.field_ids[key]).collect::<Vec<_>>();
+        if key_fields(&mapping) != key_fields(self) {
+            return Ok(Err("its key has changed".into()));
+        }
+
+        let is_added = |new: &&Column| old.iter().flat_map(|old| &old.columns).all(|old| !old.is_same(new));
+        let added =
+            next.schema.columns.iter().filter(is_added).filter_map(|column| mapping.table().column_index(&column.name));
+        let had_values = |at: &&usize| self.table().columns[**at].column_type != ColumnType::Unknown;
+        let is_gone = |at: &usize| !mapping.origin.field_ids.contains(&self.origin.field_ids[*at]);
+        let needs_rehashing =
+            self.mode() != crate::config::Mode::Log && self.identity.iter().filter(had_values).any(is_gone);
+        Ok(Ok(Evolution { added: added.collect(), needs_rehashing, mapping: Arc::new(mapping) }))
+    }
+
+    /// The same fields for tables that a person vouches are the same, though their server is another. `None` unless
+    /// each has the columns and key that it had.
+    pub fn rebased(&self, now: &[Arc<TableSchema>]) -> Result<Option<Self>> {
+        let plain = |schema: &TableSchema| {
+            schema.columns.iter().map(|c| Column::new(&c.name, c.column_type.clone())).collect::<Vec<_>>()
+        };
+        let rebase = |input: &Input| {
+            let schema = now.iter().find(|schema| schema.name == input.schema.name)?.clone();
+            (plain(&schema) == plain(&input.schema) && schema.key == input.schema.key)
+                .then(|| Input { schema, ..input.clone() })
+        };
+        let Some(inputs) = self.origin.inputs.iter().map(rebase).collect::<Option<Vec<_>>>() else { return Ok(None) };
+        let table = Arc::new(combine(self.name(), &inputs, self.origin.is_merged)?);
+        Self::new(Origin { table, inputs, ..self.origin.clone() }, self.last_field_id).map(Some)
+    }
+}

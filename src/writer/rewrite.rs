@@ -1,0 +1,107 @@
+//! Changes that touch all of a table's rows, with no event for any: a new column's default, and truncations that
+//! cannot simply clear the table. The rows are read back, edited, and written again as one segment.
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use frazil_connector_api::{ChangeBatch, Mark, Result, TableName};
+use futures::{FutureExt, TryStreamExt};
+
+use super::{DataFiles, Segment, TableWriter};
+use crate::config::Mode;
+use crate::lake::records::Input;
+use crate::mapping::{Edit, Evolution, When};
+use crate::reader::{LiveFile, read_live};
+use crate::resources::Pool;
+
+impl TableWriter {
+    /// Takes the next schema of one of its inputs, with what the rows so far hold in the added columns. Fails with the
+    /// reason if the rows cannot stay, or would have to be rewritten and take up more than `max_bytes`.
+    pub fn take_schema(
+        &mut self,
+        next: Input,
+        defaults: Option<RecordBatch>,
+        max_bytes: u64,
+    ) -> Result<Result<(), String>> {
+        let source = next.schema.name.clone();
+        let Evolution { mapping, added, needs_rehashing } = match self.mapping.evolve(next)? {
+            Ok(evolution) => evolution,
+            Err(reason) => return Ok(Err(reason)),
+        };
+        let shape = |row| mapping.shape(&source, ChangeBatch::of_inserts(row), When { era: 0, mark: None });
+        let edit: Option<Edit> = match defaults.map(shape).transpose()? {
+            Some(row) if !row.bad_cells.is_empty() => {
+                return Ok(Err("a new column has a default that its type cannot hold".into()));
+            }
+            Some(row) => Some(mapping.filling(source, row.rows, added)),
+            None => needs_rehashing.then_some(Arc::new(Ok)),
+        };
+        if edit.is_some() && self.target.index.file_bytes() > max_bytes {
+            return Ok(Err("a change of its columns touches every row".into()));
+        }
+        self.evolve(mapping);
+        edit.into_iter().for_each(|edit| self.rewrite(edit));
+        Ok(Ok(()))
+    }
+
+    /// Takes the truncation of one of its inputs. Fails like [`Self::take_schema`].
+    pub async fn take_truncation(
+        &mut self,
+        source: &TableName,
+        (era, mark): (u32, Mark),
+        pool: &Pool,
+        max_bytes: u64,
+    ) -> Result<Result<(), String>> {
+        let when = When { era, mark: Some(mark) };
+        match self.mapping.mode() {
+            Mode::Mirror if !self.mapping.origin.is_merged => self.clear(),
+            Mode::Log => {
+                let row = self.mapping.truncation_row(source, when)?;
+                let reservation = pool.reserve(Self::cost(&row)).await?;
+                self.push(row, reservation);
+            }
+            _ if self.target.index.file_bytes() > max_bytes => return Ok(Err(format!("{source} was truncated"))),
+            _ => self.rewrite(self.mapping.emptying(source.clone(), when)),
+        }
+        self.counts.truncates += 1;
+        Ok(Ok(()))
+    }
+
+    /// The table's files as they would be if all that has been written were committed. None of that will be, unless
+    /// it is written again.
+    pub fn take_files(&mut self) -> impl Future<Output = Result<Vec<LiveFile>>> + use<> {
+        let (changes, last_cut) = (self.take_changes(), self.last_cut.clone());
+        let (context, target) = (self.context.clone(), self.target.clone());
+        self.counts = changes.counts;
+        async move {
+            if let Some(last_cut) = last_cut {
+                last_cut.cancelled().await;
+            }
+            let deletions = changes.deletions(&context, &target).await?;
+            Ok(target.index.resolver(changes.cleared_at).live_files(changes.last_segment, &deletions))
+        }
+    }
+
+    fn rewrite(&mut self, edit: Edit) {
+        let (live, mapping) = (self.take_files(), self.mapping.clone());
+        self.clear();
+        let number = self.target.index.begin_segment();
+        let (context, mut files) =
+            (self.context.clone(), DataFiles::new(&self.context, &self.target, &mapping, number));
+        let write = async move {
+            let (live, projection) = (live.await?, mapping.projection(0..mapping.table().columns.len())?);
+            let _turn = context.turn().await?;
+            let mut batches = read_live(&context.storage, &context.workers, live, projection);
+            while let Some(batch) = batches.try_next().await? {
+                let (mapping, edit) = (mapping.clone(), edit.clone());
+                files
+                    .write(move || Ok(edit(mapping.plain_batch(batch.columns().to_vec())?)?.columns().to_vec()))
+                    .await?;
+            }
+            Ok(Arc::new(Segment::of_new_rows(number, files.finish().await?)))
+        };
+        let job = self.context.workers.spawn(write).shared();
+        self.jobs.push(job.clone());
+        self.last_job = Some(job);
+    }
+}
