@@ -264,14 +264,13 @@ impl<'a> Follower<'a> {
     }
 
     async fn commit_last(&mut self, feed: &Feed, memo: &mut Memo) -> Result<()> {
-        loop {
-            self.await_commit(feed, memo).await?;
+        self.await_commit(feed, memo).await?;
+        self.cut();
+        self.await_commit(feed, memo).await?;
+        if self.members.is_regrouped {
             self.cut();
-            self.await_commit(feed, memo).await?;
-            if !self.members.is_regrouped || self.schedule.place().is_none() || self.members.is_copying() {
-                return Ok(());
-            }
         }
+        self.await_commit(feed, memo).await
     }
 
     async fn await_commit(&mut self, feed: &Feed, memo: &mut Memo) -> Result<()> {

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import duckdb
 import pyarrow
+import pyarrow.parquet
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.types import StringType
 
@@ -80,6 +81,34 @@ def rewrite(catalog, name):
     table.maintenance.expire_snapshots().by_ids(older).commit()
 
 
+def tamper(catalog, name, where, *rows):
+    """Deletes the rows that match, and adds these, given as JSON."""
+    table = catalog.load_table(name)
+    table.delete(where)
+    table.append(pyarrow.Table.from_pylist([json.loads(row) for row in rows], schema=table.schema().as_arrow()))
+
+
+def partitions(catalog, name):
+    """How many partitions the table has, and how many rows are not in the one that PyIceberg computes for them."""
+    table, misplaced, seen = catalog.load_table(name), 0, set()
+    schema = table.schema()
+    for task in table.scan().plan_files():
+        seen.add(repr(task.file.partition))
+        rows = pyarrow.parquet.read_table(task.file.file_path.removeprefix("file://"))
+        for index, field in enumerate(table.spec().fields):
+            source = schema.find_field(field.source_id)
+            column = rows[source.name]
+            if pyarrow.types.is_temporal(column.type):
+                column = column.cast("int32" if pyarrow.types.is_date(column.type) else "int64")
+            transform = field.transform.transform(source.field_type)
+            misplaced += sum(transform(value) != task.file.partition[index] for value in column.to_pylist())
+    return {"partitions": len(seen), "misplaced": misplaced}
+
+
+def properties(catalog, name):
+    return {key: value for key, value in catalog.load_table(name).properties.items() if not key.startswith("frazil.")}
+
+
 def roll_back(catalog, name):
     table = catalog.load_table(name)
     table.manage_snapshots().rollback_to_snapshot(table.current_snapshot().parent_snapshot_id).commit()
@@ -98,5 +127,6 @@ def drop(catalog, name):
 if __name__ == "__main__":
     command, lake, *arguments = sys.argv[1:]
     opened = SqlCatalog("frazil", uri=f"sqlite:///{lake}/catalog.db", warehouse=f"file://{lake}")
-    commands = {f.__name__: f for f in (compare, sums, ids, rewrite, roll_back, create, drop)}
+    known = (compare, sums, ids, rewrite, tamper, partitions, properties, roll_back, create, drop)
+    commands = {f.__name__: f for f in known}
     print(json.dumps(commands[command](opened, *arguments)))

@@ -75,6 +75,9 @@ pub(crate) fn to_follow(
     let mut survey = Survey::take(connection, &rules, None)?;
     // Later on, the table may have changed under a document that was right, and must not stop the others.
     floor.is_none().then(|| check_usage(&survey)).transpose()?;
+    // A mistyped pattern must not cost every table a new copy.
+    let has_published = survey.catalog.publications.iter().any(|publication| !publication.entries.is_empty());
+    (survey.tables.is_empty() && has_published).then(|| report(&survey, &rules, true)).transpose()?;
     if !missing.is_empty() && survey.followable().next().is_some() {
         publications.create(connection, &rules, pipeline, &survey)?;
     }

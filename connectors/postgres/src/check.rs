@@ -9,6 +9,7 @@ use crate::attach::check_floor;
 use crate::catalog::{CatalogTable, quoted};
 use crate::config::PostgresConfig;
 use crate::decode::PgType;
+use crate::identity;
 use crate::lineage::Lineage;
 use crate::position::LogPosition;
 use crate::publication::Publications;
@@ -94,15 +95,21 @@ fn of_table(survey: &Survey, rules: &Rules, publications: &Publications, table: 
         Ok(described) => described,
         Err(left_out) => {
             // So that one script is enough, the table is also published once the statement has made that safe.
-            let mut finding = left_out.finding.clone();
             let entries = table::entries(&survey.catalog, table, false);
             let is_published = survey.catalog.publications.iter().any(|publication| publication.has_all_tables);
             let is_ours_to_add = publications.are_ours && entries.iter().all(|entry| entry.is_owned);
-            let is_logged = survey.catalog.leaves(table).iter().all(|leaf| leaf.is_logged);
-            if let Some(sql) = finding.sql.as_mut().filter(|_| is_logged && !is_published && !is_ours_to_add) {
+            // An unlogged table may lack a replica identity too.
+            let lack = identity::lack(&survey.catalog.leaves(table), &identity::natural_key(table));
+            let mut findings: Vec<_> = [left_out.finding.clone()]
+                .into_iter()
+                .chain(lack.filter(|lack| *lack != left_out.finding && left_out.finding.sql.is_some()))
+                .collect();
+            if let Some(sql) =
+                findings.last_mut().and_then(|last| last.sql.as_mut()).filter(|_| !is_published && !is_ours_to_add)
+            {
                 sql.extend(publications.add_statement(&survey.catalog, &entries, false).map(|add| format!("\n{add}")));
             }
-            return vec![finding];
+            return findings;
         }
     };
     let mut findings = described.warnings();

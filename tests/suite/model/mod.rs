@@ -1,5 +1,6 @@
 //! The real pipeline over a made-up database, with random changes, flushes, cuts, re-copies, faults and restarts. Every snapshot
-//! must equal a plain map at the position that it claims. `FRAZIL_TEST_SEEDS=0..500` runs other seeds.
+//! must equal a plain map at the position that it claims. `FRAZIL_TEST_SEEDS=0..500` runs other seeds, and
+//! `FRAZIL_LOG=frazil=info` shows what happens.
 
 mod catalog;
 mod database;
@@ -24,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 use self::catalog::FaultyCatalog;
 use self::database::{Database, Row, TABLES};
 use self::source::ModelSource;
-use crate::support::{Scratch, files_under};
+use crate::support::{Scratch, files_under, seeds};
 
 #[test]
 fn every_snapshot_equals_the_model_with_a_catalog_that_commits_tables_together() {
@@ -36,14 +37,10 @@ fn every_snapshot_equals_the_model_with_a_catalog_that_commits_one_table_at_a_ti
     run_histories(false);
 }
 
-fn seeds() -> std::ops::Range<u64> {
-    let range = std::env::var("FRAZIL_TEST_SEEDS").unwrap_or("0..6".into());
-    let (start, end) = range.split_once("..").unwrap();
-    start.parse().unwrap()..end.parse().unwrap()
-}
-
 fn run_histories(is_atomic: bool) {
-    let lookups: usize = seeds().map(|seed| run_history(seed, is_atomic)).sum();
+    let filter = tracing_subscriber::EnvFilter::from_env("FRAZIL_LOG");
+    let _ = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).try_init();
+    let lookups: usize = seeds(0..6).map(|seed| run_history(seed, is_atomic)).sum();
     assert!(lookups > 0, "no copy was resumed with unchanged cells in between");
 }
 
@@ -106,12 +103,13 @@ async fn run_process(
     let mut must_resume = listed(&lake).await;
     if fault_rate > 0.0 && !must_resume.is_empty() && !seed.is_multiple_of(3) {
         let table = TableName::new("model", must_resume.remove(seed as usize / 3 % 2 % must_resume.len()));
-        let source = ModelSource::new(database.clone(), 0.0, seed, vec![]);
+        let source = ModelSource::new(database.clone(), 0.0, seed);
         Pipeline::new(document.clone(), Arc::new(source), lake.clone()).request_recopy(&table).await.unwrap();
     }
     let lake =
         lake.wrap_catalog(|inner| Arc::new(FaultyCatalog::new(inner, is_atomic, fault_rate, seed, crash.clone())));
-    let source = ModelSource::new(database.clone(), fault_rate / 20.0, seed, must_resume);
+    let mut source = ModelSource::new(database.clone(), fault_rate / 40.0, seed);
+    (source.must_resume, source.crash) = (must_resume, crash.clone());
     let pipeline = Pipeline::new(document.clone(), Arc::new(source), lake);
     crash.run_until_cancelled(pipeline.run(&RunOptions::default().once(true))).await.transpose().unwrap();
     assert!(!database.lock().unwrap().was_copied_needlessly);

@@ -11,6 +11,7 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
+use tokio_util::sync::CancellationToken;
 
 use super::database::{BAG, Change, Database, Row, TABLES};
 
@@ -20,12 +21,19 @@ pub struct ModelSource {
     fault_rate: f64,
     random: Arc<Mutex<StdRng>>,
     /// A copy of one of these would hide a fault by mending it.
-    must_resume: Vec<String>,
+    pub must_resume: Vec<String>,
+    pub crash: CancellationToken,
 }
 
 impl ModelSource {
-    pub fn new(database: Arc<Mutex<Database>>, fault_rate: f64, seed: u64, must_resume: Vec<String>) -> Self {
-        Self { database, fault_rate, random: Arc::new(Mutex::new(StdRng::seed_from_u64(seed))), must_resume }
+    pub fn new(database: Arc<Mutex<Database>>, fault_rate: f64, seed: u64) -> Self {
+        Self {
+            database,
+            fault_rate,
+            random: Arc::new(Mutex::new(StdRng::seed_from_u64(seed))),
+            must_resume: vec![],
+            crash: CancellationToken::new(),
+        }
     }
 }
 
@@ -191,9 +199,9 @@ impl ModelSnapshot {
             if random.random_bool(0.4) {
                 self.source.database.lock().unwrap().transact(random);
             }
-            match random.random_range(0..25) {
-                0 => batches.push(Err(Error::new(ErrorKind::Unavailable, "cut off"))),
-                1 => batches.push(Err(Error::new(ErrorKind::Yielded, "wanted"))),
+            match random.random_range(0..48) {
+                0..3 => self.source.crash.cancel(),
+                3 => batches.push(Err(Error::new(ErrorKind::Yielded, "wanted"))),
                 _ => pause = random.random_range(0..40),
             }
         }

@@ -6,7 +6,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use serde_json::json;
 
-use super::{by_log, copied};
+use super::{ONE_TABLE, by_log, copied, run_document};
 use crate::support::Scratch;
 use crate::support::server::Server;
 
@@ -40,6 +40,9 @@ fn pgbench_is_mirrored_exactly_through_twenty_kills() {
         if kill % 3 == 2 {
             std::fs::remove_dir_all(scratch.path("cache")).unwrap();
         }
+        if kill == KILLS_DURING_COPY {
+            scratch.once(&server.url(), &["--set", "cache_dir=cache"]).ok();
+        }
         let mut running = scratch.start(&[
             "run",
             &server.url(),
@@ -48,19 +51,13 @@ fn pgbench_is_mirrored_exactly_through_twenty_kills() {
             "checkpoint.interval=150ms",
             "--set",
             "cache_dir=cache",
+            "--set",
+            "source.copy.max_rate=5MiB/s",
         ]);
         match kill {
-            // By turns: as the copy begins, and when one of its chunks has been staged.
+            // By turns: as the copy begins, and when a checkpoint has been sealed in the middle of it.
             ..KILLS_DURING_COPY => {
-                running.wait_for("copying public.pgbench_tellers");
-                let staged = || {
-                    crate::support::files_under(&scratch.path("lake/public"))
-                        .iter()
-                        .filter(|f| f.extension().is_some_and(|e| e == "json"))
-                        .count()
-                };
-                let before = staged();
-                running.wait_until("a chunk was staged", |_| kill % 2 == 0 || staged() > before);
+                running.wait_for(if kill % 2 == 0 { "rows" } else { "sealed checkpoint" });
                 std::thread::sleep(Duration::from_millis(random.random_range(0..30)));
             }
             // Anywhere in its start.
@@ -73,8 +70,8 @@ fn pgbench_is_mirrored_exactly_through_twenty_kills() {
         assert!(!running.has_ended());
         running.signal("KILL");
         let log = running.wait().stderr;
-        assert!(!log.contains("WARN") && (kill <= KILLS_DURING_COPY || !log.contains("copying")), "{log}");
-        during_copy += usize::from(log.contains("copying") && !log.contains("following"));
+        assert!(!log.contains("WARN") && (kill < KILLS_DURING_COPY || !log.contains("copying")), "{log}");
+        during_copy += usize::from(kill < KILLS_DURING_COPY && !log.contains("pgbench_accounts is copied"));
         after_a_checkpoint += usize::from(log.contains("sealed"));
     }
     assert!(during_copy >= 3 && after_a_checkpoint >= 10, "{during_copy} and {after_a_checkpoint}");
@@ -144,4 +141,123 @@ fn other_engines_read_and_filter_every_type() {
                 .unwrap();
         assert_eq!(*found, json!({"duckdb": ids, "pyiceberg": ids}), "{filter}");
     }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL, DuckDB and PyIceberg: use tests/run"]
+fn other_engines_see_defaults_renamed_columns_and_lists_in_old_rows() {
+    let (server, scratch) = copied(ONE_TABLE);
+    by_log(
+        &server,
+        &scratch,
+        "ALTER TABLE t ADD c int DEFAULT 7, ADD tags text[] DEFAULT '{x,NULL}', ADD refs uuid[], ADD n numeric(5,2) DEFAULT 1.5;
+         INSERT INTO t VALUES (3, 'c', 8, '{}', ARRAY[md5('a')::uuid, NULL]);",
+    );
+    by_log(
+        &server,
+        &scratch,
+        "ALTER TABLE t RENAME v TO w; ALTER TABLE t ALTER n TYPE numeric(30,2); UPDATE t SET n = 1e20 WHERE id = 3",
+    );
+    assert_engines_agree(&server, &scratch, &["public.t"]);
+    by_log(&server, &scratch, "ALTER TABLE t DROP c; ALTER TABLE t ADD c int; UPDATE t SET c = 1 WHERE id = 3");
+    assert_engines_agree(&server, &scratch, &["public.t"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL, DuckDB and PyIceberg: use tests/run"]
+fn every_transform_puts_rows_where_other_engines_look_for_them() {
+    let specs = [
+        "[flag, 'year(day)', 'month(wall)']",
+        "['day(at)', 'bucket(4, id)']",
+        "['hour(wall)', 'truncate(3, n)', 'truncate(2, note)']",
+        "['bucket(3, note)', 'bucket(3, ref)', 'bucket(2, price)', 'bucket(2, day)', 'bucket(2, at)', 'bucket(2, raw)']",
+        "[note, day, 'truncate(10, id)', 'truncate(1, raw)']",
+        "[price, at, 'day(day)', 'void(n)']",
+        "['truncate(250, price)', n, wall]",
+    ];
+    let row = "n, n % 2 = 0, n - 9, (n - 9) * 1.25, 'é' || n % 5 || '/ x', int4send(n << 22), md5(n::text)::uuid, date '1969-06-01' + n * 40,
+        timestamp '1969-12-30 23:59:59.5' + n * interval '12 h', timestamptz '1969-12-30 23:59:59.5+00' + n * interval '12 h'";
+    let tables: Vec<_> = (0..specs.len()).map(|index| format!("public.t{index}")).collect();
+    let each = |sql: &str| tables.iter().map(|table| sql.replace("@", table)).collect::<String>();
+    let entries: String =
+        tables.iter().zip(specs).map(|(table, spec)| format!("\n- {{match: {table}, partition_by: {spec}}}")).collect();
+    let (server, scratch) = (Server::start(), Scratch::new());
+    server.run(&each(&format!(
+        "CREATE TABLE @ (id int8 PRIMARY KEY, flag bool, n int, price numeric(9,2), note text, raw bytea, ref uuid, day date,
+            wall timestamp, at timestamptz); INSERT INTO @ SELECT {row} FROM generate_series(0, 12) n;"
+    )));
+    run_document(&server, &scratch, &format!("tables:{entries}")).ok();
+    server.run(&each(&format!(
+        "INSERT INTO @ SELECT {row} FROM generate_series(13, 20) n; INSERT INTO @ (id) VALUES (-1); DELETE FROM @ WHERE id % 4 = 1;
+         UPDATE @ SET flag = NOT flag, n = n + 5, note = 'z', day = day + 400, at = at + '3 days', wall = NULL WHERE id % 3 = 0;"
+    )));
+    assert!(!run_document(&server, &scratch, &format!("tables:{entries}")).ok().stderr.contains("copying"));
+    assert_engines_agree(&server, &scratch, &tables.iter().map(String::as_str).collect::<Vec<_>>());
+    for table in &tables {
+        let found = scratch.engines("partitions", &[table]);
+        assert!(found["misplaced"] == 0 && found["partitions"].as_u64() > Some(5), "{table}: {found}");
+    }
+    let expected: serde_json::Value =
+        server.run("SELECT json_agg(id ORDER BY id) FROM t1 WHERE at < '1970-01-02'").parse().unwrap();
+    assert_eq!(
+        scratch.engines("ids", &["public.t1", "\"at\" < '1970-01-02T00:00:00+00:00'"])[0],
+        json!({"duckdb": expected, "pyiceberg": expected})
+    );
+
+    // Another partitioning is a new copy, which other engines read just as well.
+    run_document(&server, &scratch, "defaults: {partition_by: [flag]}").ok().logged("its `partition_by` has changed");
+    assert_engines_agree(&server, &scratch, &["public.t0", "public.t4"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL, DuckDB and PyIceberg: use tests/run"]
+fn properties_are_set_changed_and_removed_without_a_copy() {
+    let (server, scratch) = copied(ONE_TABLE);
+    for (given, expected) in [("{a: x, b: 1}", json!({"a": "x", "b": "1"})), ("{b: true}", json!({"b": "true"}))] {
+        assert!(
+            !run_document(&server, &scratch, &format!("defaults: {{properties: {given}}}"))
+                .ok()
+                .stderr
+                .contains("copying")
+        );
+        assert_eq!(scratch.engines("properties", &["public.t"]), expected);
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL, DuckDB and PyIceberg: use tests/run"]
+fn rows_that_another_engine_has_changed_are_named_by_verify_and_mended_by_repair() {
+    let (server, scratch) = copied(&format!(
+        "{ONE_TABLE} INSERT INTO t SELECT id, id::text FROM generate_series(3, 5000) id;
+         CREATE TABLE bag AS TABLE t; ALTER TABLE bag REPLICA IDENTITY FULL; CREATE TABLE fine (id int PRIMARY KEY);"
+    ));
+    let verify = |more: &[&str]| scratch.frazil(&[&["verify", &server.url(), "lake"], more].concat());
+    for is_running in [false, true] {
+        let running = is_running.then(|| scratch.follow(&server.url(), &[]));
+        let rows = [r#"{"id": 7, "v": "seven"}"#, r#"{"id": 9, "v": "9"}"#, r#"{"id": -1, "v": null}"#];
+        scratch.engines("tamper", &[&["public.t", "id IN (7, 8)"], &rows[..]].concat());
+        scratch.engines("tamper", &["public.bag", "id = 8", rows[1]]);
+
+        let found = verify(&["--json"]);
+        let tables = found.stdout.parse::<serde_json::Value>().unwrap()["tables"].clone();
+        let difference = |key, way| json!({"key": key, "way": way});
+        let of_t = [(7, "different"), (8, "missing"), (9, "extra"), (-1, "extra")]
+            .map(|(id, way)| difference(json!({"id": id}), way));
+        let of_bag =
+            [difference(json!({"id": 8, "v": "8"}), "missing"), difference(json!({"id": 9, "v": "9"}), "extra")];
+        assert_eq!(found.code, Some(1));
+        assert_eq!([0, 1, 2].map(|at| tables[at]["differences"].clone()), [json!(of_bag), json!([]), json!(of_t)]);
+
+        assert!(
+            verify(&["--tables", "t", "--repair"])
+                .ok()
+                .stdout
+                .contains(r#"public.t: {"id":7} has other values in the lake"#)
+        );
+        assert_eq!((server.differences(&scratch, "t"), server.differences(&scratch, "bag")), (0, 2));
+        assert!(!verify(&["--repair"]).ok().stderr.contains("copying public.fine"));
+        assert_engines_agree(&server, &scratch, &["public.t", "public.bag"]);
+        running.map(|running| running.terminate().ok());
+    }
+    by_log(&server, &scratch, "INSERT INTO fine VALUES (1)");
 }

@@ -33,7 +33,12 @@ fn a_table_without_a_replica_identity_is_left_out_and_the_applications_updates_g
     server.run(
         "INSERT INTO bare VALUES (1); ALTER TABLE bare REPLICA IDENTITY FULL; ALTER TABLE t DROP CONSTRAINT t_pkey",
     );
-    scratch.once(&server.url(), &[]).ok().logged("public.t is left out");
+    scratch.once(&server.url(), &[]).fails(
+        1,
+        "public.t is left out: it has no replica identity",
+        "REPLICA IDENTITY FULL",
+    );
+    assert_eq!(scratch.table("t")["state"], "stopped");
     assert_eq!(server.run(PUBLISHED), "bare");
     server.assert_mirrored(&scratch, &["bare"]);
 }
@@ -113,8 +118,8 @@ fn each_missing_right_is_named_with_its_statement() {
     let once = || scratch.once(&server.url_as("app"), &[]);
     once().fails(1, "does not let the role \"app\" read its log", "ALTER ROLE \"app\" REPLICATION;");
     server.run("ALTER ROLE app REPLICATION");
-    let refused = once().fails(1, "may not change the publication", "CREATE PUBLICATION").stderr;
-    server.run(refused.split('`').nth(1).unwrap());
+    let refused = once().fails(1, "may not make a publication", "CREATE PUBLICATION").stderr;
+    server.run(refused.split('`').nth(3).unwrap());
     once().fails(1, "cannot copy public.t: Postgres reports: permission denied", "GRANT SELECT");
     server.run("GRANT SELECT ON t TO app; ALTER TABLE t ENABLE ROW LEVEL SECURITY");
     once().fails(1, "row-level security", "BYPASSRLS");
@@ -129,14 +134,14 @@ fn each_missing_right_is_named_with_its_statement() {
 fn a_table_that_is_rewritten_between_the_snapshot_and_its_chunk_is_not_copied_as_empty() {
     let (server, scratch) = (Server::start(), Scratch::new());
     server.run(&format!(
-        "{ONE_TABLE} CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a SELECT generate_series(1, 800000);"
+        "{ONE_TABLE} INSERT INTO t SELECT id, repeat('x', 500) FROM generate_series(3, 40000) id;
+         CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a VALUES (1);"
     ));
-    let mut running = scratch.start(&["run", &server.url(), "lake", "--once", "--set", "source.copy.connections=1"]);
+    let slowly = ["--set", "source.copy={connections: 1, max_rate: 8MiB/s}"];
+    let mut running = scratch.start(&[&["run", &server.url(), "lake", "--once"], &slowly[..]].concat());
     running.wait_for("copying public.t");
-    running.signal("STOP");
-    server.run("ALTER TABLE t ALTER v TYPE text USING v || ''");
-    running.signal("CONT");
-    let log = running.wait().ok().logged("public.t was truncated or rewritten").stderr;
+    server.run("ALTER TABLE t ALTER v TYPE text USING v || 'y'");
+    let log = running.wait().ok().logged("copying it again").stderr;
     assert_eq!(log.matches("copying public.a").count(), 1);
-    server.assert_mirrored(&scratch, &["t"]);
+    server.assert_mirrored(&scratch, &["t", "a"]);
 }

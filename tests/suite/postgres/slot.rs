@@ -94,7 +94,7 @@ fn two_lakes_follow_one_database_and_drop_removes_only_its_own() {
             .contains("Removed the replication slot frazil_shop_")
     );
     assert!(first.frazil(&["drop", &server.url(), "lake"]).ok().stdout.contains("nothing on its source"));
-    assert_eq!(server.run(remains), "chosen|1");
+    assert_eq!(server.run(remains), "chosen|2");
     first.once(&server.url(), &[]).fails(1, "no longer exists", "recopy");
     server.assert_mirrored(&first, &["t"]);
 
@@ -186,11 +186,11 @@ fn a_slot_that_is_merely_behind_the_lake_is_no_gap() {
 #[ignore = "needs PostgreSQL: use tests/run"]
 fn a_log_that_the_server_cannot_decode_is_a_gap_that_a_copy_closes() {
     let (server, scratch) = (Server::start(), Scratch::new());
-    server.run("CREATE DATABASE legacy ENCODING 'SQL_ASCII' TEMPLATE template0");
+    server.run("CREATE DATABASE legacy ENCODING 'WIN1252' TEMPLATE template0");
     let (url, run) = (server.url().replace("shop", "legacy"), |sql: &str| server.sql(sql, "legacy").unwrap());
     run(ONE_TABLE);
     scratch.once(&url, &[]).ok();
-    run(r"UPDATE t SET v = E'\xe9' WHERE id = 1; DELETE FROM t WHERE id = 1");
+    run(r"UPDATE t SET v = E'\x81' WHERE id = 1; DELETE FROM t WHERE id = 1");
     scratch.once(&url, &[]).fails(1, "cannot decode a part of its log", "recopy");
     scratch.once(&url, RECOPY).ok();
     assert_eq!(scratch.rows("t"), serde_json::json!([{"id": 2, "v": "b"}]));

@@ -29,6 +29,13 @@ pub fn tool(variable: &str) -> PathBuf {
     path.unwrap_or_else(|| panic!("{variable} is not set: run this test with tests/run")).into()
 }
 
+/// Those of `FRAZIL_TEST_SEEDS`, if that is set.
+pub fn seeds(usual: std::ops::Range<u64>) -> std::ops::Range<u64> {
+    let Ok(range) = std::env::var("FRAZIL_TEST_SEEDS") else { return usual };
+    let (start, end) = range.split_once("..").unwrap();
+    start.parse().unwrap()..end.parse().unwrap()
+}
+
 /// A Debezium message for a table of schema `public`, as a line.
 pub fn message(table: &str, op: &str, before: Value, after: Value) -> String {
     format!("{}\n", json!({"before": before, "after": after, "op": op, "source": {"schema": "public", "table": table}}))
@@ -112,6 +119,27 @@ impl Scratch {
         let mut rows: Vec<Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
         rows.sort_by_cached_key(|row| (row.as_object().unwrap().values().next().unwrap().as_i64(), row.to_string()));
         rows.into()
+    }
+
+    /// Those columns of the table's rows as sorted lines, with a dash for NULL.
+    #[track_caller]
+    pub fn lines(&self, table: &str, columns: &str) -> Vec<String> {
+        let cell = |cell: &Value| {
+            if cell.is_null() { "-".into() } else { cell.as_str().map_or(cell.to_string(), String::from) }
+        };
+        let line =
+            |row: &Value| columns.split(' ').map(|name| cell(row.get(name).unwrap())).collect::<Vec<_>>().join(" ");
+        let mut lines: Vec<_> = self.rows(table).as_array().unwrap().iter().map(line).collect();
+        lines.sort();
+        lines
+    }
+
+    /// The table's columns, as `ID:NAME:TYPE`.
+    pub fn columns(&self, table: &str) -> String {
+        let text = |column: &Value| {
+            format!("{}:{}:{}", column["id"], column["name"].as_str().unwrap(), column["type"].as_str().unwrap())
+        };
+        self.table(table)["columns"].as_array().unwrap().iter().map(text).collect::<Vec<_>>().join(" ")
     }
 
     /// What `frazil tables --json` says of the table, or null if there is none.

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use super::{Scratch, tool};
@@ -13,6 +14,8 @@ const NOBODY: u32 = 65_534;
 
 pub struct Server {
     folder: Scratch,
+    /// The folder of its programs.
+    programs: PathBuf,
     pub port: u16,
     /// Postgres refuses to run as root.
     runs_as: Option<u32>,
@@ -29,11 +32,26 @@ impl Server {
 
     /// With these lines in its configuration.
     pub fn start_with(settings: &[&str]) -> Self {
+        Self::start_from(tool("FRAZIL_TEST_POSTGRES"), settings)
+    }
+
+    pub fn start_from(programs: PathBuf, settings: &[&str]) -> Self {
+        let server = Self::initialized(programs, settings).started();
+        server.sql("CREATE DATABASE shop", "postgres").unwrap();
+        server
+    }
+
+    fn empty(programs: PathBuf) -> Self {
         let folder = Scratch::new();
         let runs_as = (fs::metadata(folder.path("")).unwrap().uid() == 0).then_some(NOBODY);
         std::os::unix::fs::chown(folder.path(""), runs_as, runs_as).unwrap();
-        let mut server = Self { folder, port: 0, runs_as };
-        let options = ["--auth=trust", "--no-sync", "--username=postgres", "--encoding=UTF8", "--locale=C"];
+        Self { folder, programs, port: 0, runs_as }
+    }
+
+    fn initialized(programs: PathBuf, settings: &[&str]) -> Self {
+        let server = Self::empty(programs);
+        let options =
+            ["--auth=trust", "--no-sync", "--username=postgres", "--encoding=UTF8", "--locale=C", "--data-checksums"];
         assert!(server.control("initdb", &options), "initdb failed");
         server.configure(&[
             "listen_addresses = '127.0.0.1'",
@@ -42,15 +60,49 @@ impl Server {
             "fsync = off",
         ]);
         server.configure(settings);
+        server
+    }
+
+    fn started(mut self) -> Self {
         // Another test may take the port between our choosing it and the server binding it.
         let has_started = (0..5).any(|_| {
-            server.port = free_port();
-            server.configure(&[&format!("port = {}", server.port)]);
-            server.control("pg_ctl", &["--log=log", "start"])
+            self.port = free_port();
+            self.configure(&[&format!("port = {}", self.port)]);
+            self.control("pg_ctl", &["--log=log", "start"])
         });
-        assert!(has_started, "{}", fs::read_to_string(server.folder.path("log")).unwrap());
-        server.sql("CREATE DATABASE shop", "postgres").unwrap();
-        server
+        assert!(has_started, "{}", fs::read_to_string(self.folder.path("log")).unwrap());
+        self
+    }
+
+    /// Stops this server, and starts what `pg_upgrade` makes of it in the release under test.
+    pub fn upgraded(&self) -> Self {
+        self.stop("fast");
+        let new = Self::initialized(tool("FRAZIL_TEST_POSTGRES"), &[]);
+        let mut upgrade = new.program("pg_upgrade");
+        upgrade.arg("--old-bindir").arg(&self.programs).arg("--new-bindir").arg(&new.programs);
+        upgrade.arg("--old-datadir").arg(self.folder.path("data")).args([
+            "--new-datadir=data",
+            "--username=postgres",
+            "--no-sync",
+        ]);
+        let output = upgrade.stdout(Stdio::piped()).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+        new.started()
+    }
+
+    /// A streaming standby, set up so that it can synchronize this server's slots.
+    pub fn standby(&self) -> Self {
+        let standby = Self::empty(self.programs.clone());
+        let from = format!("--dbname=host=127.0.0.1 port={} user=postgres dbname=postgres", self.port);
+        let options =
+            ["--write-recovery-conf", "--create-slot", "--slot=standby", "--checkpoint=fast", "--no-sync", &from];
+        assert!(standby.control("pg_basebackup", &options));
+        standby.configure(&["hot_standby_feedback = on"]);
+        standby.started()
+    }
+
+    pub fn release(&self) -> u32 {
+        self.run("SHOW server_version_num").parse::<u32>().unwrap() / 10_000
     }
 
     pub fn configure(&self, settings: &[&str]) {
@@ -71,13 +123,17 @@ impl Server {
         self.restart("fast");
     }
 
-    fn control(&self, program: &str, arguments: &[&str]) -> bool {
-        let mut command = Command::new(tool("FRAZIL_TEST_POSTGRES").join(program));
+    fn program(&self, program: &str) -> Command {
+        let mut command = Command::new(self.programs.join(program));
         if let Some(id) = self.runs_as {
             command.uid(id).gid(id);
         }
-        command.current_dir(self.folder.path("")).arg("--pgdata=data").args(arguments).stdout(Stdio::null());
-        command.status().unwrap().success()
+        command.current_dir(self.folder.path("")).stdout(Stdio::null());
+        command
+    }
+
+    fn control(&self, program: &str, arguments: &[&str]) -> bool {
+        self.program(program).arg("--pgdata=data").args(arguments).status().unwrap().success()
     }
 
     /// Fails if a shutdown is held up for long.
@@ -118,7 +174,7 @@ impl Server {
     }
 
     pub fn client(&self, program: &str) -> Command {
-        let mut command = Command::new(tool("FRAZIL_TEST_POSTGRES").join(program));
+        let mut command = Command::new(self.programs.join(program));
         command.env("PGHOST", "127.0.0.1").env("PGPORT", self.port.to_string()).env("PGUSER", "postgres");
         command
             .env("PGDATABASE", "shop")
@@ -165,7 +221,8 @@ impl Server {
     pub fn differences(&self, scratch: &Scratch, table: &str) -> u64 {
         let lines = scratch.frazil(&["scan", "lake", table, "--format", "jsonl"]).ok().stdout.replace('\\', "\\\\");
         let ours = format!("SELECT json_populate_record(NULL::{table}, line)::text FROM scanned");
-        let theirs = format!("SELECT whole::text FROM ONLY {table} whole");
+        let only = self.run(&format!("SELECT 'ONLY' FROM pg_class WHERE oid = '{table}'::regclass AND relkind = 'r'"));
+        let theirs = format!("SELECT whole::text FROM {only} {table} whole");
         let count = self.run(&format!(
             "CREATE TEMP TABLE scanned (line json);\nCOPY scanned FROM STDIN;\n{lines}\\.\n\
              WITH ours AS MATERIALIZED ({ours}), theirs AS MATERIALIZED ({theirs})
