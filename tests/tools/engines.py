@@ -37,7 +37,8 @@ def compare(catalog, url, *names):
         # DuckDB would trim the padding of char(n), so Postgres turns each string into text first.
         strings = {field.name for field in table.schema().fields if field.field_type == StringType()}
         text = "CASE WHEN num_nulls({0}) = 0 THEN format(''%s'', {0}) END AS {0}"
-        columns = ", ".join(text.format(c) if c in strings else c for c in table.schema().column_names)
+        names = [field.name for field in table.schema().fields]
+        columns = ", ".join(text.format(c) if c in strings else c for c in names)
         source = f"postgres_query('source', 'SELECT {columns} FROM {name}')"
         database.execute(f"CREATE OR REPLACE TABLE truth AS FROM {source}")
         results[name] = {"rows": database.sql("SELECT count(*) FROM truth").fetchone()[0]}
@@ -51,7 +52,8 @@ def sums(catalog, pipeline, *columns):
     """For each checkpoint, the sum of each TABLE:COLUMN in the snapshot that the seal lists."""
     database = connect()
     seals = scan(catalog.load_table(f"frazil.{pipeline}_checkpoints"))
-    listed = database.sql(f"SELECT checkpoint, table_name, snapshot_id FROM {seals} ORDER BY 1").fetchall()
+    members = f"SELECT checkpoint, table_name, snapshot_id FROM {seals} WHERE table_name IS NOT NULL ORDER BY 1"
+    listed = database.sql(members).fetchall()
     wanted = dict(column.split(":") for column in columns)
     tables = {name: catalog.load_table(f"public.{name}") for name in wanted}
     results = {}

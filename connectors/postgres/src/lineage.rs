@@ -181,7 +181,7 @@ impl Facts {
             let was = before.shape.column(now.number);
             let how = match was {
                 // `USING` leaves no trace but the rewrite, which any change of the stored form needs too.
-                _ if is_rewritten && was.is_none_or(|was| was.version != now.version) => "was rewritten",
+                _ if is_rewritten && was.is_none_or(|was| was.version != now.version) => "may have been rewritten",
                 None if now.number > before.shape.slots => continue,
                 None | Some(ColumnFacts { form: None, .. }) => "was left out until now",
                 Some(was) if !now.reads_like(was) => "has another type",

@@ -56,7 +56,7 @@ fn check_names_the_copies_that_an_edit_or_a_migration_would_cause() {
     let found: Value =
         scratch.frazil(&["check", &server.url(), "lake", "--set", edit, "--json"]).ok().stdout.parse().unwrap();
     let expected = json!([
-        {"table": "public.a", "reason": "column \"v\" was rewritten"},
+        {"table": "public.a", "reason": "column \"v\" may have been rewritten"},
         {"table": "public.t", "reason": "its `mode` has changed"},
     ]);
     assert_eq!(found["recopies"], expected);

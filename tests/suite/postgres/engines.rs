@@ -97,9 +97,10 @@ fn pgbench_is_mirrored_exactly_through_twenty_kills() {
     let checkpoints = scratch.engines("sums", &columns);
     let checkpoints = checkpoints.as_object().unwrap();
     for (checkpoint, sums) in checkpoints {
-        assert_eq!(*sums, json!(vec![&sums[0]; 4]), "checkpoint {checkpoint}");
+        // Those sealed during the copy list only the tables that were done.
+        assert_eq!(*sums, json!(vec![&sums[0]; sums.as_array().unwrap().len()]), "checkpoint {checkpoint}");
     }
-    let distinct: std::collections::HashSet<_> = checkpoints.values().map(|sums| sums[0].as_i64()).collect();
+    let distinct: std::collections::HashSet<_> = checkpoints.values().filter_map(|sums| sums[3].as_i64()).collect();
     assert!(distinct.len() >= 10);
     eprintln!(
         "{during_copy} kills during the copy, {} checkpoints, {} transactions",

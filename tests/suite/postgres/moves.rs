@@ -56,8 +56,7 @@ fn a_promoted_standby_is_followed_on_where_it_has_the_slot_and_is_a_gap_where_it
     scratch.once(&primary.url(), &[]).ok();
     wait_until("the standby had the slot", || {
         by_log(&primary, &scratch, "CHECKPOINT; UPDATE t SET v = v || '.' WHERE id = 1");
-        let lasting =
-            "SELECT pg_sync_replication_slots(); SELECT count(*) FROM pg_replication_slots WHERE NOT temporary";
+        let lasting = "SELECT count(*) FROM pg_replication_slots WHERE NOT temporary";
         !has_failover_slots || standby.sql(lasting, "shop").is_ok_and(|count| count.trim() == "1")
     });
     primary.run("INSERT INTO t VALUES (3, 'unread')");

@@ -112,7 +112,8 @@ fn tables_under_one_name_are_merged_and_each_keeps_its_own_rows() {
     let scratch = followed
         .after("INSERT INTO a.t VALUES (2, 'x'); UPDATE b.t SET v = 'y'; ALTER TABLE b.t ADD c int DEFAULT 7", false);
     assert_eq!(scratch.lines("sales.all", "_source_table id v c"), ["a.t 1 a -", "a.t 2 x -", "b.t 1 y 7"]);
-    followed.after("TRUNCATE a.t; INSERT INTO a.t VALUES (3, 'z'); ALTER TABLE a.t ADD c int DEFAULT 8", false);
+    followed.after("TRUNCATE a.t; INSERT INTO a.t VALUES (3, 'z')", false);
+    followed.after("ALTER TABLE a.t ADD c int DEFAULT 8", false);
     assert_eq!(scratch.lines("sales.all", "_source_table id c"), ["a.t 3 8", "b.t 1 7"]);
     followed.after(&format!("{} DROP TABLE b.t", shard("c")), true);
     assert_eq!(scratch.lines("sales.all", "_source_table id"), ["a.t 3", "c.t 1"]);

@@ -46,7 +46,7 @@ fn a_default_shows_in_old_rows_and_a_constant_one_takes_no_copy() {
     server.assert_mirrored(&scratch, &["t", "bag"]);
     by_log(&server, &scratch, &both("ALTER TABLE @ DROP v; DELETE FROM @ WHERE id = 11;"));
     server.assert_mirrored(&scratch, &["t", "bag"]);
-    by_copy(&server, &scratch, &both("ALTER TABLE @ ADD r float8 DEFAULT random();"), "column \"r\" was rewritten");
+    by_copy(&server, &scratch, &both("ALTER TABLE @ ADD r float8 DEFAULT random();"), "may have been rewritten");
     server.assert_mirrored(&scratch, &["t", "bag"]);
 }
 
@@ -58,8 +58,8 @@ fn rows_that_change_with_no_events_are_copied_again_by_a_run_that_sees_no_row() 
          CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL, m mood[], last int); INSERT INTO t VALUES (1, 5, '{calm}', 1), (2, 6, '{}', 2);",
     );
     for (script, reason) in [
-        ("ALTER TABLE t ALTER n TYPE int USING n * 100", "column \"n\" was rewritten"),
-        ("ALTER TABLE t ALTER n TYPE bigint USING n + 1", "column \"n\" was rewritten"),
+        ("ALTER TABLE t ALTER n TYPE int USING n * 100", "column \"n\" may have been rewritten"),
+        ("ALTER TABLE t ALTER n TYPE bigint USING n + 1", "column \"n\" may have been rewritten"),
         ("ALTER TYPE mood RENAME VALUE 'calm' TO 'still'", "spelt in another way now"),
         ("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (n)", "its key has changed"),
         // The log describes the table in the same words before and after.

@@ -97,7 +97,10 @@ impl Server {
         let options =
             ["--write-recovery-conf", "--create-slot", "--slot=standby", "--checkpoint=fast", "--no-sync", &from];
         assert!(standby.control("pg_basebackup", &options));
-        standby.configure(&["hot_standby_feedback = on"]);
+        standby.configure(&[
+            "hot_standby_feedback = on",
+            if self.release() >= 17 { "sync_replication_slots = on" } else { "" },
+        ]);
         standby.started()
     }
 
