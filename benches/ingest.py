@@ -34,8 +34,11 @@ class Pipeline:
     lake: Path
 
     def run_once(self, *arguments: str) -> Run:
+        return self.measure("run", "--once", *arguments)
+
+    def measure(self, verb: str, *arguments: str) -> Run:
         """The whole process is timed: start-up, indexing, syncing and the commit."""
-        command = [str(self.frazil), "run", self.server.url, str(self.lake), "--once", *arguments]
+        command = [str(self.frazil), verb, self.server.url, str(self.lake), *arguments]
         peak_kib = 0
         with tempfile.TemporaryFile() as log:
             started = time.perf_counter()
