@@ -64,7 +64,9 @@ pub async fn check(document: &Document, secrets: &Secrets) -> Result<Checked> {
             None => None,
         };
         let usable = table.iter().try_for_each(|table| check_owner(table, &ours));
-        let problem = usable.and_then(|()| Mapping::fresh(document, name, schemas, None)).err();
+        let problem = usable.and_then(|()| Mapping::fresh(document, name, schemas, None));
+        let problem =
+            problem.and_then(|mapping| table.iter().try_for_each(|table| mapping.check_keeps_history(table))).err();
         checked.findings.extend(problem.map(Finding::from));
     }
     for (table, mapping) in stored.iter().filter(|(_, mapping)| mapping.is_wanted(document, &selection)) {

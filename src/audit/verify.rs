@@ -23,6 +23,7 @@ use crate::writer::WriteContext;
 
 /// A table that is altered under a snapshot is tried again under a new one, this many times in all.
 const ATTEMPTS: usize = 4;
+const UNLESS_MEANT: &str = "if the pipeline leaves it out, give `verify` the same `--tables`";
 
 /// What [`verify`] found of one table.
 #[derive(Debug, Clone)]
@@ -223,7 +224,7 @@ fn standing(
     let Some(table) = recovered.tables.get(name) else {
         return verdict(match stopped {
             Some((_, cause)) => Verdict::Unverified(format!("it has stopped: {cause}")),
-            None => Verdict::Skipped("the pipeline has not copied it".into()),
+            None => Verdict::Unverified(format!("the lake lacks it, or it cannot be read there; {UNLESS_MEANT}")),
         });
     };
     if let Some((_, cause)) = stopped {
@@ -240,12 +241,17 @@ fn standing(
         (Standing::Unvouched, _) if seal.is_some_and(|seal| seal.copies.contains_key(&table.metadata().uuid())) => {
             verdict(Verdict::Unverified("it is being copied".into()))
         }
-        (Standing::Unvouched, _) => verdict(Verdict::Skipped("the pipeline does not follow it".into())),
+        (Standing::Unvouched, _) => {
+            verdict(Verdict::Unverified(format!("the last checkpoint does not include it; {UNLESS_MEANT}")))
+        }
         (Standing::RolledBack(gap), _) => verdict(Verdict::Stale(gap.to_string())),
         (_, None) => verdict(Verdict::Stale("another engine has altered its columns or its partitioning".into())),
         (Standing::At(position), Some(mapping)) => match mapping.misfit(document, selection) {
             Some(why) => {
                 verdict(Verdict::Unverified(format!("it was written by another document than this one: {why}")))
+            }
+            None if sources.iter().any(|source| mapping.input(&source.name).is_none()) => {
+                verdict(Verdict::Stale("another table of the source goes to it now, and has not been copied".into()))
             }
             None if mapping.mode() == Mode::Log => verdict(Verdict::Skipped("it is a log of changes".into())),
             None => Ok(Ok((table.clone(), mapping, position))),

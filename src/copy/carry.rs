@@ -8,6 +8,7 @@ use frazil_connector_api::{Boundary, Column, Context, Error, Place, Result};
 use futures::TryStreamExt;
 use iceberg::spec::DataFile;
 use itertools::Itertools;
+use tracing::warn;
 
 use super::chunks::as_of;
 use super::stage::Job;
@@ -28,17 +29,11 @@ impl Job {
         };
         let (_turn, when) =
             (self.copier.connections.acquire().await.or_bug()?, as_of(self.copier.era, boundary, place));
+        warn!("{}: the changes between its last checkpoint and this copy show only by their result", mapping.name());
         let scan = Scan::new(&context.storage, &table);
         let stored = scan.schema()?;
-        // By name, or where a column has had to be copied again and was also renamed, by number.
         let find = |column: &Column| {
-            let is_renamed = |old: &&Column| {
-                old.number.is_some() && old.is_same(column) && mapping.table().column_index(&old.name).is_none()
-            };
-            stored
-                .index_of(&column.name)
-                .ok()
-                .or_else(|| stored.index_of(&old.table.columns.iter().find(is_renamed)?.name).ok())
+            stored.index_of(&old.table.columns[old.table.forerunner(mapping.table(), column)?].name).ok()
         };
         let places: Arc<[_]> = mapping.table().columns.iter().map(find).collect();
 

@@ -1,13 +1,15 @@
 //! Reads a table's chunks into data files, from as many snapshots as it takes.
 
-use std::sync::Arc;
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use frazil_connector_api::{
     Boundary, ChangeBatch, Chunk, Context, Error, ErrorKind, Mark, Place, Result, Snapshot, TableName,
 };
+use futures::TryStreamExt;
 use futures::future::Shared;
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::stream::FuturesUnordered;
 use iceberg::spec::DataFile;
 use tokio::time::Instant;
 
@@ -28,6 +30,27 @@ pub(super) const YIELD_PAUSE: Duration = Duration::from_millis(200);
 /// For rows that a snapshot gave. They come after the mark of the snapshot itself, and before any later change.
 pub(super) fn as_of(era: u32, boundary: &Boundary, place: Place) -> When {
     When { era, mark: Some(Mark { place, time: boundary.time.map(|time| time.timestamp_micros()) }) }
+}
+
+/// The reading of chunks from one snapshot.
+struct Round<'a> {
+    lease: &'a Lease,
+    waiting: Mutex<VecDeque<(usize, Chunk)>>,
+    /// How many there were at first.
+    chunks: usize,
+}
+
+impl Round<'_> {
+    fn waiting(&self) -> MutexGuard<'_, VecDeque<(usize, Chunk)>> {
+        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Each round reads at least one, however long it has had to wait for its turn.
+    fn next(&self, can_move_on: bool) -> Option<(usize, Chunk)> {
+        let mut waiting = self.waiting();
+        let is_over = can_move_on && waiting.len() < self.chunks && self.lease.taken.elapsed() > SNAPSHOT_LIFE;
+        if is_over { None } else { waiting.pop_front() }
+    }
 }
 
 impl Job {
@@ -62,22 +85,17 @@ impl Job {
         let estimated_rows = rows + plan.remaining.iter().map(|(_, chunk)| chunk.estimated_rows).sum::<u64>();
         (self.copier.observe)(self.mapping.name(), Step::Planned { estimated_rows, rows });
         loop {
-            let reads = plan.remaining.clone().into_iter().enumerate().map(|(nth, chunk)| {
-                let lease = lease.clone();
-                async move {
-                    let _turn = self.copier.connections.acquire().await.or_bug()?;
-                    let is_too_old = nth > 0 && self.is_resumable() && lease.taken.elapsed() > SNAPSHOT_LIFE;
-                    let files =
-                        if is_too_old { None } else { Some(self.read_chunk(segment, &*lease.snapshot, &chunk).await?) };
-                    Ok::<_, Error>(files.map(|files| (chunk, files)))
-                }
-                .boxed()
-            });
-            let mut reads = futures::stream::iter(reads.collect::<Vec<_>>())
-                .buffer_unordered(self.copier.document.source.copy.connections);
+            let round = Round {
+                lease: &lease,
+                waiting: Mutex::new(plan.remaining.iter().cloned().collect()),
+                chunks: plan.remaining.len(),
+            };
+            let readers = 0..self.copier.document.source.copy.connections;
+            let mut reads: FuturesUnordered<_> = readers.map(|_| self.read_some(segment, &round)).collect();
             while let Some(read) = reads.try_next().await? {
-                let Some((chunk, new_files)) = read else { continue };
-                plan.remaining.retain(|other| *other != chunk);
+                let Some((chunks, new_files)) = read else { continue };
+                reads.push(self.read_some(segment, &round));
+                plan.remaining.retain(|chunk| !chunks.contains(chunk));
                 files.extend(new_files.iter().cloned());
                 let mut state = self.state();
                 state.new_chunks.extend(new_files);
@@ -86,10 +104,11 @@ impl Job {
                     self.copier.tell(Notice::Progress(started.elapsed()));
                 }
             }
+            drop(reads);
             if plan.remaining.is_empty() {
                 return Ok((lease, plan.first));
             }
-            drop((reads, lease));
+            drop(lease);
             lease = self.copier.snapshot(self.mapping.sources().cloned().collect()).await?;
         }
     }
@@ -110,32 +129,55 @@ impl Job {
         Ok(plan)
     }
 
-    async fn read_chunk(
+    /// Reads the next chunk, or several if their files would be small. `None` when the round is over.
+    async fn read_some(
         &self,
         segment: SegmentNumber,
-        snapshot: &dyn Snapshot,
-        (input, chunk): &(usize, Chunk),
-    ) -> Result<Vec<DataFile>> {
-        let (name, observe) = (self.mapping.name(), &self.copier.observe);
-        let source =
-            self.mapping.sources().nth(*input).ok_or_else(|| Error::recopy(name, "its staged copy is damaged"))?;
+        round: &Round<'_>,
+    ) -> Result<Option<(Vec<(usize, Chunk)>, Vec<DataFile>)>> {
+        if round.waiting().is_empty() {
+            return Ok(None);
+        }
+        let _turn = self.copier.connections.acquire().await.or_bug()?;
         loop {
             let mut files = DataFiles::new(&self.copier.chunk_context, &self.target, &self.mapping, segment);
-            let (mut batches, mut rows) = (snapshot.read(&source.name, chunk), 0);
-            loop {
-                let batch = match batches.try_next().await {
-                    Ok(Some(batch)) => self.admit(&source.name, batch, snapshot).await?,
-                    Ok(None) => return files.finish().await,
-                    Err(error) if *error.kind() == ErrorKind::Yielded => break,
-                    Err(error) => return Err(error),
-                };
-                rows += batch.ops.len() as u64;
-                observe(name, Step::Read { rows: batch.ops.len() as u64 });
-                files.write(move || Ok(batch.rows.columns().to_vec())).await?;
+            let (mut chunks, mut rows, mut outcome) = (Vec::new(), 0, Ok(()));
+            while outcome.is_ok() && (chunks.is_empty() || files.would_gain_by_more()) {
+                let Some(chunk) = round.next(self.is_resumable()) else { break };
+                outcome = self.read_chunk(&*round.lease.snapshot, &chunk, &mut files, &mut rows).await;
+                chunks.push(chunk);
             }
-            observe(name, Step::Yielded { rows });
+            match outcome {
+                Ok(()) if chunks.is_empty() => return Ok(None),
+                Ok(()) => return Ok(Some((chunks, files.finish().await?))),
+                Err(error) if *error.kind() == ErrorKind::Yielded => {
+                    chunks.into_iter().for_each(|chunk| round.waiting().push_front(chunk))
+                }
+                Err(error) => return Err(error),
+            }
+            (self.copier.observe)(self.mapping.name(), Step::Yielded { rows });
             tokio::time::sleep(YIELD_PAUSE).await;
         }
+    }
+
+    async fn read_chunk(
+        &self,
+        snapshot: &dyn Snapshot,
+        (input, chunk): &(usize, Chunk),
+        files: &mut DataFiles,
+        rows: &mut u64,
+    ) -> Result<()> {
+        let name = self.mapping.name();
+        let source =
+            self.mapping.sources().nth(*input).ok_or_else(|| Error::recopy(name, "its staged copy is damaged"))?;
+        let mut batches = snapshot.read(&source.name, chunk);
+        while let Some(batch) = batches.try_next().await? {
+            let batch = self.admit(&source.name, batch, snapshot).await?;
+            *rows += batch.ops.len() as u64;
+            (self.copier.observe)(name, Step::Read { rows: batch.ops.len() as u64 });
+            files.write(move || Ok(batch.rows.columns().to_vec())).await?;
+        }
+        Ok(())
     }
 
     /// Makes a snapshot's batch one of the lake table, at no more than `max_rate`.

@@ -3,7 +3,7 @@
 use std::mem::take;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use frazil_connector_api::{ChangeBatch, Error, Place, Result};
+use frazil_connector_api::{ChangeBatch, Error, ErrorKind, Place, Result};
 use futures::future::Shared;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt};
@@ -90,8 +90,17 @@ impl Stage {
         let job = Arc::new(Job { copier: copier.clone(), target, mapping: mapping.clone(), state: Mutex::new(state) });
         let own = job.clone();
         let task = copier.context.workers.spawn(async move {
-            let outcome = own.run(snapshot, chunks).await;
-            own.copier.tell(Notice::Done(own.mapping.name().clone(), own.mapping.origin.copy, outcome.map(Box::new)));
+            let name = own.mapping.name();
+            let outcome = match own.run(snapshot, chunks).await {
+                // The other tables need nothing that only a copy does.
+                Err(error) if *error.kind() == ErrorKind::Stop => Err(error.into_kind(ErrorKind::Halt(name.clone()))),
+                // This has the connector look at the table now, so that the next copy asks for what it has become.
+                Err(error) if matches!(error.kind(), ErrorKind::Recopy(_)) => {
+                    own.copier.source.head().await.and(Err(error))
+                }
+                outcome => outcome,
+            };
+            own.copier.tell(Notice::Done(name.clone(), own.mapping.origin.copy, outcome.map(Box::new)));
             Ok(())
         });
         Ok(Self { mapping, job, _task: task })

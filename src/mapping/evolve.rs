@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use frazil_connector_api::{Column, ColumnType, Result, TableName, TableSchema};
+use frazil_connector_api::{Column, ColumnType, Error, Result, TableName, TableSchema};
 use uuid::Uuid;
 
 use super::columns::{combine, promotes};
 use super::{Mapping, partition};
-use crate::config::Document;
+use crate::config::{Document, Mode};
 use crate::lake::Table;
-use crate::lake::records::{Input, Origin};
+use crate::lake::records::{Input, Origin, Record};
 
 /// The table's next mapping, and what its rows so far need.
 pub(crate) struct Evolution {
@@ -20,20 +20,16 @@ pub(crate) struct Evolution {
     pub needs_rehashing: bool,
 }
 
-/// A field for each column and for the elements of each list. `kept` gives a column of `before` whose fields to keep.
-fn assign(
-    table: &TableSchema,
-    before: Option<&Mapping>,
-    mut last_id: i32,
-    kept: impl Fn(&Column, &Column) -> bool,
-) -> (Vec<i32>, Vec<(i32, i32)>) {
+/// A field for each column and for the elements of each list. A column keeps those that it had in `before`, if its type
+/// allows.
+fn assign(table: &TableSchema, before: Option<&Mapping>, mut last_id: i32) -> (Vec<i32>, Vec<(i32, i32)>) {
     let mut next_id = || {
         last_id += 1;
         last_id
     };
     let field_id = |column: &Column| {
-        let mut old = before.iter().flat_map(|before| before.table().columns.iter().zip(&before.origin.field_ids));
-        old.find(|(old, _)| kept(old, column) && promotes(&old.column_type, &column.column_type)).map(|(_, id)| *id)
+        let (before, at) = before.and_then(|before| Some((before, before.table().forerunner(table, column)?)))?;
+        promotes(&before.table().columns[at].column_type, &column.column_type).then(|| before.origin.field_ids[at])
     };
     // Top-level fields first, which is also how a catalog numbers those of a new table.
     let field_ids: Vec<_> = table.columns.iter().map(|column| field_id(column).unwrap_or_else(&mut next_id)).collect();
@@ -63,6 +59,20 @@ impl Mapping {
         Ok(mapping)
     }
 
+    /// Fails if a copy by this mapping would throw away rows that only that table has.
+    pub fn check_keeps_history(&self, table: &Table) -> Result<()> {
+        let was = Origin::read(table)?.and_then(|origin| Some(origin.inputs.first()?.layout.mode)).unwrap_or_default();
+        if was == Mode::Mirror || was == self.mode() {
+            return Ok(());
+        }
+        let (name, was) = (self.name(), if was == Mode::Log { "log" } else { "soft_delete" });
+        Err(Error::halt(
+            name,
+            format!("{name} was written with `mode: {was}`, and another mode would erase the rows that only it has"),
+        )
+        .remedy(format!("set `mode: {was}` again; or give the table a new `name`, or drop it from the catalog")))
+    }
+
     /// The same for one of the pipeline's own tables, to which no option applies.
     pub fn own(schema: Arc<TableSchema>, table: Option<&Table>) -> Result<Self> {
         Self::of_inputs(&schema.name.clone(), vec![Input { schema, layout: Default::default() }], false, table)
@@ -72,10 +82,8 @@ impl Mapping {
         let combined = combine(name, &inputs, is_merged)?;
         let before = table.map(Self::stored).transpose()?.flatten();
         let mut last_id = table.map_or(0, |table| table.metadata().last_column_id());
-        let is_same =
-            |old: &Column, new: &Column| old.name == new.name && old.number.zip(new.number).is_none_or(|(a, b)| a == b);
         let numbered = |last_id| {
-            let (field_ids, element_ids) = assign(&combined, before.as_ref(), last_id, is_same);
+            let (field_ids, element_ids) = assign(&combined, before.as_ref(), last_id);
             let origin = Origin {
                 partitioning: partition::fields(&combined, &field_ids, &inputs[0].layout.partition_by)?,
                 table: Arc::new(combined.clone()),
@@ -130,7 +138,7 @@ impl Mapping {
                 _ => {}
             }
         }
-        let (field_ids, element_ids) = assign(&table, Some(self), self.last_field_id, Column::is_same);
+        let (field_ids, element_ids) = assign(&table, Some(self), self.last_field_id);
         let origin = Origin { table: Arc::new(table), field_ids, element_ids, inputs, ..self.origin.clone() };
         let mapping = Self::new(origin, self.last_field_id)?;
         let key_fields =
@@ -144,8 +152,7 @@ impl Mapping {
             next.schema.columns.iter().filter(is_added).filter_map(|column| mapping.table().column_index(&column.name));
         let had_values = |at: &&usize| self.table().columns[**at].column_type != ColumnType::Unknown;
         let is_gone = |at: &usize| !mapping.origin.field_ids.contains(&self.origin.field_ids[*at]);
-        let needs_rehashing =
-            self.mode() != crate::config::Mode::Log && self.identity.iter().filter(had_values).any(is_gone);
+        let needs_rehashing = self.mode() != Mode::Log && self.identity.iter().filter(had_values).any(is_gone);
         Ok(Ok(Evolution { added: added.collect(), needs_rehashing, mapping: Arc::new(mapping) }))
     }
 

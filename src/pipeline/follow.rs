@@ -124,8 +124,8 @@ impl<'a> Follower<'a> {
             if self.schedule.is_due {
                 self.cut();
             }
-            let next_launch =
-                self.members.next_launch().filter(|_| may_launch && matches!(self.committing, Committing::No(_)));
+            let is_free = may_launch && matches!(self.committing, Committing::No(_));
+            let next_launch = is_free.then(|| self.members.next_launch()).flatten();
             tokio::select! {
                 biased;
                 sealed = self.committing.sealed() => self.on_sealed(sealed?, feed, memo)?,

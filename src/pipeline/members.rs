@@ -1,6 +1,6 @@
 //! The pipeline's tables: routes changes to their writers or stages, shares the memory between them, and cuts them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use frazil_connector_api::{ChangeBatch, Error, Result, TableName, TableSchema};
@@ -30,6 +30,8 @@ pub(super) enum State {
 pub(super) struct Entry {
     /// The source's tables that go to it, as the connector last gave them.
     pub sources: BTreeMap<TableName, Arc<TableSchema>>,
+    /// Those that it has rows of, but that cannot be followed.
+    pub left_out: BTreeSet<TableName>,
     pub state: State,
     /// Copies in a row that had to start over.
     pub failures: u32,
@@ -88,7 +90,7 @@ impl<'a> Members<'a> {
         if *name != self.dead_letters() {
             self.routes.extend(sources.keys().map(|source| (source.clone(), name.clone())));
         }
-        self.tables.insert(name.clone(), Entry { sources, state, failures: 0 });
+        self.tables.insert(name.clone(), Entry { sources, left_out: BTreeSet::new(), state, failures: 0 });
     }
 
     fn dead_letters(&self) -> TableName {

@@ -79,6 +79,13 @@ async fn start<'a>(
 ) -> Result<Follower<'a>> {
     let Pipeline { document, source, lake, status, .. } = pipeline;
     let (recovered, author, cache) = recover(pipeline, memo).await?;
+    if options.copy_only && recovered.floor().is_some() && document.source.on_gap == OnGap::Fail {
+        return Err(Error::usage(format!(
+            "the pipeline {} follows its source in this lake, and a plain copy would end that",
+            pipeline.name
+        ))
+        .remedy("use another lake or `name`; or run `frazil drop`, and then add `--set source.on_gap=recopy`"));
+    }
     let (attachment, is_after_gap) = match options.copy_only {
         true => (source.attach(&recovered.pipeline, None, Purpose::CopyOnly).await?, true),
         false => attach(pipeline, &recovered, memo.gap.take()).await?,

@@ -15,8 +15,9 @@ use tracing::{error, info, warn};
 use uuid::Uuid;
 
 use super::members::{Entry, Members, State};
+use crate::config::Mode;
 use crate::copy::{Copied, Stage};
-use crate::lake::records::{Input, Progress, Record, is_own_table};
+use crate::lake::records::{Input, Origin, Record, is_own_table};
 use crate::mapping::Mapping;
 use crate::writer::TableWriter;
 
@@ -47,6 +48,7 @@ impl Members<'_> {
         self.routes.insert(schema.name.clone(), name.clone());
         let entry = self.tables.entry(name.clone()).or_insert_with(waiting);
         entry.sources.insert(schema.name.clone(), schema.clone());
+        entry.left_out.remove(&schema.name);
         name
     }
 
@@ -62,11 +64,19 @@ impl Members<'_> {
     pub fn need_copy(&mut self, schema: &Arc<TableSchema>, reason: Option<String>) -> Result<()> {
         self.check_name(&schema.name)?;
         let name = self.enter(schema);
-        if let Some(reason) = reason {
-            warn!("{}: {reason}; copying it again", schema.name);
+        match reason {
+            Some(reason) if name == schema.name => return self.recopy(&name, &reason),
+            Some(reason) => return self.recopy(&name, &format!("in {}, {reason}", schema.name)),
+            None => self.wait_for_copy(&name),
         }
-        self.set_state(&name, State::Waiting(Instant::now()));
         Ok(())
+    }
+
+    /// A merged table stays stopped while it lacks one of its tables, since a copy would drop that one's rows.
+    fn wait_for_copy(&mut self, name: &TableName) {
+        if self.tables.get(name).is_some_and(|entry| entry.left_out.is_empty()) {
+            self.set_state(name, State::Waiting(Instant::now()));
+        }
     }
 
     /// For a source that has only a log, the error says to read the table again from the beginning.
@@ -75,7 +85,7 @@ impl Members<'_> {
             return Err(Error::new(ErrorKind::Retry, format!("{name} must be written again, since {reason}")));
         }
         warn!("{name}: {reason}; copying it again");
-        self.set_state(name, State::Waiting(Instant::now()));
+        self.wait_for_copy(name);
         Ok(())
     }
 
@@ -109,11 +119,14 @@ impl Members<'_> {
     /// The connector says that a table cannot be followed. If the lake has it, it is going stale there.
     pub fn leave_out(&mut self, source: &TableName, why: Error) -> Result<()> {
         let name = self.pipeline.document.lake_name(source);
-        let is_in_lake = self.opener.table(&name).map(|table| Progress::read(&table)).transpose()?.flatten().is_some();
-        let is_alone = !self.tables.contains_key(&name) && !self.pipeline.document.merges(source);
-        if self.routes.contains_key(source) || (is_in_lake && is_alone) {
+        let origin = self.opener.table(&name).map(|table| Origin::read(&table)).transpose()?.flatten();
+        if self.routes.contains_key(source)
+            || origin.iter().flat_map(|o| &o.inputs).any(|input| input.schema.name == *source)
+        {
             self.routes.insert(source.clone(), name.clone());
-            self.tables.entry(name.clone()).or_insert_with(waiting).sources.remove(source);
+            let entry = self.tables.entry(name.clone()).or_insert_with(waiting);
+            entry.sources.remove(source);
+            entry.left_out.insert(source.clone());
             self.stop(&name, why.within(format!("{source} is left out")));
         } else {
             warn!("{source} is left out: {why}; {}", why.advice().unwrap_or_default());
@@ -126,8 +139,9 @@ impl Members<'_> {
         let Some(name) = self.routes.remove(source) else { return Ok(()) };
         let Some(mut entry) = self.tables.remove(&name) else { return Ok(()) };
         entry.sources.remove(source);
+        entry.left_out.remove(source);
         self.is_regrouped = true;
-        if !entry.sources.is_empty() {
+        if !(entry.sources.is_empty() && entry.left_out.is_empty()) {
             self.tables.insert(name.clone(), entry);
             return self.recopy(&name, &format!("{source} was dropped or renamed"));
         }
@@ -141,7 +155,7 @@ impl Members<'_> {
 
     pub async fn take_schema(&mut self, schema: Arc<TableSchema>, defaults: Option<RecordBatch>) -> Result<()> {
         self.check_name(&schema.name)?;
-        let (name, max_bytes) = (self.enter(&schema), self.max_rewritten_bytes());
+        let (name, max_bytes) = (self.enter(&schema), self.max_rewritten_bytes(&schema.name));
         let input = Input { layout: self.pipeline.document.layout(&schema.name), schema };
         let Some(entry) = self.tables.get_mut(&name) else { return Ok(()) };
         let outcome = match &mut entry.state {
@@ -167,7 +181,7 @@ impl Members<'_> {
     }
 
     pub async fn truncate(&mut self, source: &TableName, mark: Mark) -> Result<()> {
-        let (name, max_bytes) = (self.route_of(source)?, self.max_rewritten_bytes());
+        let (name, max_bytes) = (self.route_of(source)?, self.max_rewritten_bytes(source));
         match self.tables.get_mut(&name).map(|entry| &mut entry.state) {
             Some(State::Live(writer)) => {
                 match writer.take_truncation(source, (self.era, mark), &self.pool, max_bytes).await? {
@@ -180,8 +194,13 @@ impl Members<'_> {
         }
     }
 
-    fn max_rewritten_bytes(&self) -> u64 {
-        if self.copier.is_some() { MAX_REWRITTEN_BYTES } else { u64::MAX }
+    /// A copy is no substitute where there can be none, or where it would leave a hole in a history.
+    fn max_rewritten_bytes(&self, source: &TableName) -> u64 {
+        if self.copier.is_some() && self.pipeline.document.layout(source).mode == Mode::Mirror {
+            MAX_REWRITTEN_BYTES
+        } else {
+            u64::MAX
+        }
     }
 
     /// Takes the requests that the checkpoints table has now. Returns the tables that have a new one.
@@ -200,9 +219,10 @@ impl Members<'_> {
 
     async fn renew(&mut self, name: &TableName) -> Result<(Arc<crate::writer::Target>, Arc<Mapping>)> {
         let sources: Vec<_> = self.tables[name].sources.values().cloned().collect();
-        let (document, requests) = (&self.pipeline.document, &self.requests);
+        let (document, requests, is_copy) = (&self.pipeline.document, &self.requests, self.copier.is_some());
         let map = |table: Option<&crate::lake::Table>| {
             let mut mapping = Mapping::fresh(document, name, &sources, table)?;
+            table.filter(|_| is_copy).map(|table| mapping.check_keeps_history(table)).transpose()?;
             mapping.origin.request = table.and_then(|table| requests.get(&table.metadata().uuid()).copied());
             Ok(mapping)
         };
@@ -275,5 +295,10 @@ impl Members<'_> {
 }
 
 fn waiting() -> Entry {
-    Entry { sources: Default::default(), state: State::Waiting(Instant::now()), failures: 0 }
+    Entry {
+        sources: Default::default(),
+        left_out: Default::default(),
+        state: State::Waiting(Instant::now()),
+        failures: 0,
+    }
 }

@@ -62,6 +62,11 @@ impl DataFiles {
         Ok(())
     }
 
+    /// Whether the rows so far would make small files, which more rows like the last would make larger.
+    pub fn would_gain_by_more(&mut self) -> bool {
+        self.sorter.as_mut().is_some_and(Sorter::would_gain_by_more)
+    }
+
     pub async fn finish(mut self) -> Result<Vec<DataFile>> {
         if let Some(sorter) = self.sorter.take() {
             for (partition, pieces) in self.context.workers.run(move || sorter.finish()).await? {

@@ -19,6 +19,9 @@ use crate::index::{KeyHash, KeyHasher, cache_failed};
 use crate::mapping::{Mapping, partition_of};
 
 const PIECE_BYTES: usize = 1 << 20;
+/// It is worth waiting for this much of each partition, as long as all of them together stay below the second.
+const AMPLE_PARTITION_BYTES: usize = 4 << 20;
+const MAX_SPILLED_BYTES: usize = 2 << 30;
 
 pub(super) struct Sorter {
     mapping: Arc<Mapping>,
@@ -28,6 +31,9 @@ pub(super) struct Sorter {
     partitions: BTreeMap<KeyHash, Partition>,
     batches: Vec<RecordBatch>,
     bytes: usize,
+    spilled_bytes: usize,
+    /// How many partitions there were when it was last asked whether it would gain by more.
+    last_count: Option<usize>,
     /// With the number of batches in it.
     spill: Option<(FileWriter<BufWriter<File>>, usize)>,
 }
@@ -55,7 +61,18 @@ fn gather(batches: &[RecordBatch], rows: &[(usize, usize)]) -> Result<RecordBatc
 impl Sorter {
     pub fn new(mapping: Arc<Mapping>, folder: PathBuf, max_bytes: usize) -> Self {
         let hasher = KeyHasher::new(&rand::random(), (0..mapping.origin.partitioning.len() as i32).collect());
-        Self { mapping, hasher, folder, max_bytes, partitions: BTreeMap::new(), batches: vec![], bytes: 0, spill: None }
+        Self {
+            mapping,
+            hasher,
+            folder,
+            max_bytes,
+            partitions: BTreeMap::new(),
+            batches: vec![],
+            bytes: 0,
+            spilled_bytes: 0,
+            last_count: None,
+            spill: None,
+        }
     }
 
     pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
@@ -73,6 +90,13 @@ impl Sorter {
         self.bytes += batch.get_array_memory_size() + batch.num_rows() * size_of::<(usize, usize)>();
         self.batches.push(batch);
         if self.bytes > self.max_bytes { self.spill() } else { Ok(()) }
+    }
+
+    /// Rows that come in the order of their partitions bring new ones, and add nothing to the old.
+    pub fn would_gain_by_more(&mut self) -> bool {
+        let (count, bytes) = (self.partitions.len(), self.spilled_bytes + self.bytes);
+        let is_scattered = self.last_count.replace(count).is_none_or(|last| count < last + last / 4);
+        is_scattered && count > 16 && bytes < (count * AMPLE_PARTITION_BYTES).min(MAX_SPILLED_BYTES)
     }
 
     fn rows_per_piece(&self) -> usize {
@@ -99,7 +123,7 @@ impl Sorter {
                 *count += 1;
             }
         }
-        (self.batches, self.bytes) = (Vec::new(), 0);
+        (self.batches, self.spilled_bytes, self.bytes) = (Vec::new(), self.spilled_bytes + self.bytes, 0);
         Ok(())
     }
 

@@ -144,9 +144,9 @@ pub struct Column {
     /// How its values are carried.
     #[serde(rename = "type")]
     pub column_type: ColumnType,
-    /// Stays with the column when it is renamed, and is never given to another of the same table.
+    /// Stays with the column when it is renamed, and is never given to another, also of another table of that name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub number: Option<u32>,
+    pub number: Option<u64>,
 }
 
 impl Column {
@@ -186,6 +186,16 @@ impl TableSchema {
     /// The index of the column of that name.
     pub fn column_index(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.name == name)
+    }
+
+    /// The index of the column that `column` of a later table of this name goes on from: by number if it is the same
+    /// table, and otherwise by name.
+    pub fn forerunner(&self, later: &Self, column: &Column) -> Option<usize> {
+        let is_shared = |old: &Column| old.number.is_some() && later.columns.iter().any(|new| new.is_same(old));
+        if self.columns.iter().any(is_shared) {
+            return self.columns.iter().position(|old| old.is_same(column));
+        }
+        self.column_index(&column.name)
     }
 
     /// Whether batches of the one are also batches of the other.

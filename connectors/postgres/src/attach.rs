@@ -85,12 +85,17 @@ pub(crate) fn to_follow(
         publications.synchronize(connection, &rules)?;
         survey = Survey::take(connection, &rules, None)?;
     }
-    if let Some(table) = survey.followable().find(|table| !table.is_published && publications.may_add(table)) {
-        // A run that is meant to end must not end without it.
+    // Once there is a floor, the other tables must not wait for it.
+    if let Some(table) =
+        survey.followable().find(|table| floor.is_none() && !table.is_published && publications.may_add(table))
+    {
         let cause = format!("{} is locked or being altered, so it cannot be published", table.schema.name);
         return Err(Error::new(ErrorKind::Retry, cause));
     }
     report(&survey, &rules, floor.is_none())?;
+    if let Some(fault) = rules.server.known_fault() {
+        warn!("{}; {}", fault.cause, fault.remedy);
+    }
     if !publications.are_ours {
         info!("reading the publication {}, which Frazil does not change", publications.names[0].escape_debug());
     }

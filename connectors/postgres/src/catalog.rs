@@ -35,6 +35,8 @@ pub(crate) struct CatalogTable {
     #[serde(flatten)]
     pub name: TableName,
     pub namespace_oid: u32,
+    /// Differs each time that it is moved into that schema.
+    pub placed: Option<u32>,
     pub parent: Option<u32>,
     /// Differs each time that it is attached to its parent.
     pub link: Option<u32>,
@@ -97,6 +99,7 @@ pub(crate) struct CatalogType {
     pub element: Option<u32>,
     pub delimiter: char,
     pub is_enum: bool,
+    pub labels: BTreeSet<String>,
     /// The types that its values are made of.
     pub parts: Vec<u32>,
     /// A hash of each thing that its text form depends on: an enum's labels, or a composite's list of attributes.
@@ -222,6 +225,8 @@ fn tables(connection: &mut Connection, oids: Vec<u32>) -> Result<Vec<CatalogTabl
     connection.select(&format!(
         "SELECT c.oid::int8, n.nspname AS namespace, c.relname AS name, n.oid::int8 AS namespace_oid,
             i.inhparent::int8 AS parent, i.xmin::text::int8 AS link, c.relkind AS kind,
+            (SELECT max(xmin::text::int8) FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid
+                AND refclassid = 'pg_namespace'::regclass) AS placed,
             c.relispartition AND EXISTS (SELECT FROM pg_attribute a, pg_attribute s
                 WHERE a.attrelid = c.oid AND a.attnum > 0 AND a.attinhcount > 0 AND s.attrelid = c.oid
                     AND s.attnum = -1 AND a.xmin = s.xmin AND a.cmin = s.cmin) AS is_born_attached,
@@ -256,6 +261,7 @@ fn types(connection: &mut Connection, oids: BTreeSet<u32>) -> Result<Vec<Catalog
     connection.select(&format!(
         "SELECT t.oid::int8, nullif(t.typbasetype, 0)::int8 AS base, t.typtypmod AS modifier, e.oid::int8 AS element,
             t.typdelim AS delimiter, t.typtype = 'e' AS is_enum,
+            ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid) AS labels,
             ARRAY(SELECT part::int8 FROM (
                 SELECT t.typbasetype UNION SELECT e.oid
                 UNION SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0

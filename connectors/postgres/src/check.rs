@@ -69,7 +69,7 @@ pub(crate) fn check(
         let about = of_table(&survey, &rules, &publications, table).into_iter().chain(rights(table, &rules, config));
         findings.extend(about.map(|finding| finding.about(&table.name)));
     }
-    findings.extend(rules.server.unlimited_retention());
+    findings.extend(rules.server.unlimited_retention().into_iter().chain(rules.server.known_fault()));
 
     let stale = known.iter().filter_map(|schema| {
         let now = survey.tables.get(&schema.name)?.as_ref().ok()?;
@@ -81,7 +81,8 @@ pub(crate) fn check(
 
 fn staleness(known: &TableSchema, now: &PgTable, connection: &mut Connection) -> Option<String> {
     let Some(Lineage { now: before, .. }) = Lineage::of(known) else { return Some(crate::decode::UNDESCRIBED.into()) };
-    let new_parts = now.facts.parts.iter().filter(|part| before.part(part.oid).is_none());
+    let new_parts =
+        now.facts.parts.iter().filter(|part| before.part(part.oid).is_none_or(|was| was.file_node != part.file_node));
     let mut is_empty = |oid: u32| {
         let size = connection.query(&format!("SET LOCAL lock_timeout = '1s'; SELECT pg_relation_size({oid}::oid)"));
         size.is_ok_and(|rows| rows == [[Some("0".into())]])

@@ -17,7 +17,7 @@ pub(crate) struct Coverage {
     pub updates: bool,
     pub deletes: bool,
     pub truncates: bool,
-    /// It was published from the moment that it existed, or became a partition.
+    /// It was published from the moment that it existed, or became a partition, with no entry of its own.
     pub is_implied: bool,
     /// Several publications have it, and do not send the same of it.
     pub is_contested: bool,
@@ -56,6 +56,7 @@ impl Coverage {
             let numbers = entry.columns.as_ref()?;
             Some(sent_as.columns.iter().filter(|c| numbers.contains(&c.number)).map(|c| c.name.clone()).collect())
         };
+        let placed = topmost.placed.filter(|_| publication.schemas.contains_key(&topmost.namespace_oid));
         Some(Self {
             sent_as: sent_as.oid,
             filter: own.filter(|entry| entry.has_filter).map(|entry| entry.oid),
@@ -68,7 +69,12 @@ impl Coverage {
             truncates: publication.truncates && sent_as.oid == leaf.oid,
             is_implied: topmost.oid != leaf.oid || wholesale(leaf).is_some(),
             is_contested: false,
-            identity: format!("{}.{}.{}", publication.version, reason(topmost)?, own.map_or(0, |entry| entry.oid)),
+            identity: format!(
+                "{}.{}.{}",
+                publication.version,
+                reason(topmost)?,
+                own.map(|entry| entry.oid).or(placed).unwrap_or(0)
+            ),
         })
     }
 }

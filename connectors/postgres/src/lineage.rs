@@ -66,6 +66,12 @@ pub(crate) struct PartFacts {
     /// Differs after it was detached and attached again.
     pub links: Vec<u32>,
     pub coverage: String,
+    /// It can be made unlogged for a while, which the server refuses for a table that a publication names.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub can_go_unlogged: bool,
+    /// For a partition, the sum of its own columns' versions.
+    #[serde(default)]
+    pub versions: u64,
     /// Its columns are in another order than its root's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_reordered: bool,
@@ -157,9 +163,14 @@ impl Facts {
         self.parts.binary_search_by_key(&oid, |part| part.oid).ok().map(|at| &self.parts[at])
     }
 
-    /// Why rows may have changed with no events since `before`, if they may have. `is_whole_in_log` says of a new
-    /// partition whether the log has all its rows.
-    pub fn break_since(&self, before: &Self, is_whole_in_log: impl Fn(u32) -> bool) -> Option<String> {
+    /// Why rows may have changed with no events since `before`, if they may have. The functions say of a part whether it
+    /// has been published since it was made, and whether it is empty.
+    pub fn break_since(
+        &self,
+        before: &Self,
+        is_born_published: impl Fn(u32) -> bool,
+        is_empty: impl Fn(u32) -> bool,
+    ) -> Option<String> {
         if self.oid != before.oid {
             return Some("another table has taken its name".into());
         }
@@ -168,14 +179,25 @@ impl Facts {
             match self.part(was.oid).filter(|now| now.links == was.links) {
                 None => return Some("a partition was detached or dropped".into()),
                 Some(now) if now.coverage != was.coverage => return Some("its publication has changed".into()),
-                Some(now) => is_rewritten |= now.file_node != was.file_node,
+                Some(now) if now.file_node == was.file_node => {}
+                Some(now) if now.versions != was.versions => return Some("its columns may have been rewritten".into()),
+                Some(_) if self.hides_truncates => {
+                    return Some("it may have been truncated, which its publication does not report".into());
+                }
+                Some(now) if now.can_go_unlogged && !is_empty(now.oid) => {
+                    return Some(
+                        "it was truncated or rewritten, and may have been loaded while it was unlogged".into(),
+                    );
+                }
+                Some(_) => is_rewritten = true,
             }
         }
-        if self.parts.iter().any(|part| before.part(part.oid).is_none() && !is_whole_in_log(part.oid)) {
+        if self
+            .parts
+            .iter()
+            .any(|part| before.part(part.oid).is_none() && !is_born_published(part.oid) && !is_empty(part.oid))
+        {
             return Some("a partition with rows was attached".into());
-        }
-        if is_rewritten && self.hides_truncates {
-            return Some("it may have been truncated, which its publication does not report".into());
         }
         for now in self.shape.columns.iter().filter(|column| column.form.is_some()) {
             let was = before.shape.column(now.number);

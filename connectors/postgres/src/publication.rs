@@ -189,7 +189,8 @@ impl Publications {
                 survey.followable().filter(belongs).flat_map(|t| &t.entries).map(|e| e.oid).collect();
             for (oid, entry) in &publication.entries {
                 let stays = wanted.contains(oid) && !entry.has_filter && entry.columns.is_none();
-                if let Some(table) = survey.catalog.tables.get(oid).filter(|_| !stays) {
+                // One in a schema that we may not use cannot even be named.
+                if let Some(table) = survey.catalog.tables.get(oid).filter(|table| !stays && table.may_use_schema) {
                     statements.push(format!("ALTER PUBLICATION {name} DROP TABLE ONLY {}", quoted(&table.name)));
                 }
             }

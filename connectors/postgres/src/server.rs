@@ -106,6 +106,19 @@ impl Server {
         })
     }
 
+    /// The minor releases of May 2025 mended a loss of changes that nothing on our side can see.
+    pub fn known_fault(&self) -> Option<Finding> {
+        let mended =
+            [140_018, 150_013, 160_009, 170_005].into_iter().find(|mended| mended / 10_000 == self.version / 10_000)?;
+        (self.version < mended).then(|| {
+            Finding::warning(
+                "this minor release of Postgres can leave out of its log the changes of a table that is published while a \
+                 transaction is writing to it",
+                format!("upgrade it to {}.{} or later; until then, run `frazil verify` after a table joins", mended / 10_000, mended % 10_000),
+            )
+        })
+    }
+
     /// Release 17 can keep a copy of a slot on its standbys.
     pub fn has_failover_slots(&self) -> bool {
         self.version >= 170_000

@@ -7,7 +7,7 @@ use frazil_connector_api::{Column, Error, Finding, Selection, TableName, TableSc
 
 use crate::catalog::{Catalog, CatalogColumn, CatalogTable, quoted};
 use crate::coverage::Coverage;
-use crate::decode::{Form, spellings};
+use crate::decode::{Form, PgType, enum_labels, spellings};
 use crate::identity::{self, Identity};
 use crate::lineage::{ColumnFacts, Facts, Lineage, PartFacts, Shape};
 use crate::publication::Publications;
@@ -22,6 +22,8 @@ pub(crate) struct PgTable {
     pub parts: Vec<Part>,
     /// For a column that was added with a default, what the older rows show. Partitions may disagree.
     pub defaults: BTreeMap<i16, BTreeSet<String>>,
+    /// The labels of each column that is an enum, or an array of one, by its index.
+    pub labels: Vec<(usize, BTreeSet<String>)>,
     /// Generated columns that the log omits, and so the copy too.
     pub omitted: Vec<String>,
     /// What a publication must name to publish it.
@@ -35,7 +37,7 @@ impl PgTable {
         let is_born_published = |oid: u32| {
             self.facts.parts.iter().zip(&self.parts).any(|(facts, part)| facts.oid == oid && part.is_born_published)
         };
-        self.facts.break_since(before, |oid| is_born_published(oid) || is_empty(oid))
+        self.facts.break_since(before, is_born_published, is_empty)
     }
 
     /// What the lake will lack of it.
@@ -116,7 +118,11 @@ pub(crate) fn entries(catalog: &Catalog, table: &CatalogTable, only_inserts: boo
     let named = if is_inherited { vec![table] } else { catalog.leaves(table) };
     named
         .into_iter()
-        .map(|table| Entry { oid: table.oid, name: table.name.clone(), is_owned: table.is_owned })
+        .map(|table| Entry {
+            oid: table.oid,
+            name: table.name.clone(),
+            is_owned: table.is_owned && table.may_use_schema,
+        })
         .collect()
 }
 
@@ -179,9 +185,12 @@ impl Rules {
         let columns = stored.iter().map(|(column, form)| Column {
             name: column.name.clone(),
             column_type: form.column_type(),
-            number: u32::try_from(column.number).ok(),
+            number: Some(u64::from(table.oid) << 16 | u64::from(column.number.unsigned_abs())),
         });
         let (columns, numbers) = (columns.collect(), places.iter().map(|&place| stored[place].0.number).collect());
+        let labels = stored.iter().enumerate().filter(|(_, (_, form))| form.pg_type == PgType::Text);
+        let labels =
+            labels.filter_map(|(index, (column, _))| Some((index, enum_labels(catalog, column.type_oid)?))).collect();
         let parts = leaves.iter().zip(&coverages).map(|(leaf, by)| part(catalog, table, leaf, by.as_ref(), &wishes));
         let (part_facts, parts) = parts.unzip();
         let facts = Facts {
@@ -198,6 +207,7 @@ impl Rules {
         Ok(PgTable {
             schema: Arc::new(TableSchema { name: table.name.clone(), columns, key: places, lineage }),
             defaults: defaults(table, &leaves),
+            labels,
             omitted: omitted.map(|column| column.name.clone()).collect(),
             facts,
             parts,
@@ -334,12 +344,17 @@ fn part(
         file_node: leaf.file_node,
         links: below_root().filter_map(|table| table.link).collect(),
         coverage: coverage.map(|coverage| coverage.identity.clone()).unwrap_or_default(),
+        can_go_unlogged: coverage.is_some_and(|coverage| coverage.is_implied),
+        versions: leaf.columns.iter().filter(|_| leaf.oid != root.oid).map(|column| u64::from(column.version)).sum(),
         is_reordered: !leaf.columns.iter().map(|c| &c.name).eq(root.columns.iter().map(|c| &c.name)),
     };
     let may_read = leaf.columns.iter().all(|column| column.may_select || !wishes.stores(&column.name));
     let part = Part {
         name: leaf.name.clone(),
-        is_born_published: coverage.is_some_and(|by| by.is_implied) && below_root().all(|table| table.is_born_attached),
+        // A table that has ever been unlogged has left the file that it was made with.
+        is_born_published: facts.can_go_unlogged
+            && leaf.file_node == leaf.oid
+            && below_root().all(|table| table.is_born_attached),
         filter: coverage.and_then(|coverage| coverage.filter),
         is_read_by_root: leaf.oid != root.oid && !(may_read && leaf.may_use_schema && !leaf.has_row_security),
     };

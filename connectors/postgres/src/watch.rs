@@ -88,6 +88,21 @@ impl Watch {
         Ok(found)
     }
 
+    /// A survey that shows what that transaction did to that table. A commit that waits for a synchronous standby is
+    /// in the log before it is visible.
+    pub fn seeing(&self, transaction: u32, table: u32) -> Result<Numbered> {
+        let (mut survey, mut pause) = (self.latest()?, Duration::ZERO);
+        while !survey.1.sees(transaction) {
+            if pause > Duration::from_secs(2) {
+                let cause = "a transaction is in the log, but its commit is waiting for a synchronous standby";
+                return Err(Error::new(ErrorKind::Unavailable, cause).remedy("see to the standby"));
+            }
+            std::thread::sleep(pause);
+            (survey, pause) = (self.survey(Some(table))?, pause * 2 + Duration::from_millis(5));
+        }
+        Ok(survey)
+    }
+
     /// Whether a table has not one page. False if it cannot be told at once.
     pub fn is_empty(&self, oid: u32) -> bool {
         let size = self.query(|connection| connection.query(&format!("SELECT pg_relation_size({oid}::oid)")));

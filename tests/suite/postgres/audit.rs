@@ -129,4 +129,8 @@ fn verify_finds_changes_that_were_skipped_and_repairs_only_with_the_pipelines_ow
     );
     scratch.frazil(&["verify", "shop.yaml", "--repair"]).ok();
     server.assert_mirrored(&scratch, &["t"]);
+
+    server.run(r"CREATE TABLE uncopied (id int PRIMARY KEY); SELECT 'ALTER PUBLICATION ' || min(pubname) || ' ADD TABLE uncopied' FROM pg_publication \gexec");
+    let found = scratch.frazil(&["verify", "shop.yaml"]);
+    assert!(found.code == Some(1) && found.stdout.contains("public.uncopied: the lake lacks it"), "{found:#?}");
 }

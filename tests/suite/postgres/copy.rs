@@ -76,6 +76,7 @@ fn readers_keep_the_old_rows_during_a_new_copy_and_a_chunk_makes_way_for_ddl() {
         scratch.frazil(&["scan", "lake", "big", "--columns", "n", "--limit", "1", "--format", "csv"]).ok().stdout,
         "n\n0\n"
     );
+    server.run("SET lock_timeout = '60s'; REINDEX TABLE big");
     server.run("SET lock_timeout = '60s'; ALTER TABLE big ADD c int");
     assert!(running.terminate().ok().stdout.contains("A copy was cut short"));
     scratch.once(&server.url(), &[]).ok();
@@ -132,6 +133,7 @@ fn copy_only_needs_no_replication_and_leaves_nothing_on_the_source() {
     server.run("INSERT INTO t VALUES (3, 'c')");
     scratch.once(&server.url(), &["--tables", "t"]).ok().logged("copying public.t");
     server.run("DROP TABLE bare");
+    scratch.frazil(&["run", &server.url(), "lake", "--copy-only"]).fails(2, "follows its source", "frazil drop");
     by_log(&server, &scratch, "INSERT INTO t VALUES (4, 'd')");
     server.assert_mirrored(&scratch, &["t"]);
 }

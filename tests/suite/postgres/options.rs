@@ -115,6 +115,18 @@ fn tables_under_one_name_are_merged_and_each_keeps_its_own_rows() {
     followed.after("TRUNCATE a.t; INSERT INTO a.t VALUES (3, 'z')", false);
     followed.after("ALTER TABLE a.t ADD c int DEFAULT 8", false);
     assert_eq!(scratch.lines("sales.all", "_source_table id c"), ["a.t 3 8", "b.t 1 7"]);
+    followed.server.run("ALTER TABLE b.t REPLICA IDENTITY NOTHING");
+    for _ in 0..2 {
+        scratch.frazil(&["run", "shop.yaml", "--once"]).fails(
+            1,
+            "sales.all has stopped: b.t is left out",
+            "REPLICA IDENTITY",
+        );
+        assert_eq!(
+            (scratch.table("sales.all")["rows"].clone(), scratch.frazil(&["verify", "shop.yaml"]).code),
+            (2.into(), Some(1))
+        );
+    }
     followed.after(&format!("{} DROP TABLE b.t", shard("c")), true);
     assert_eq!(scratch.lines("sales.all", "_source_table id"), ["a.t 3", "c.t 1"]);
 
@@ -160,6 +172,15 @@ fn soft_delete_keeps_each_deleted_row_whole_also_through_a_truncation_and_a_new_
         (scratch.table("t")["rows"].clone(), scratch.rows("t")[0]["_deleted_at"].clone()),
         (7.into(), first_deleted_at)
     );
+
+    // The kept rows go by which column is which, not by the names.
+    followed.after(
+        "ALTER TABLE t RENAME v TO x; ALTER TABLE t RENAME n TO v; ALTER TABLE t ADD r float8 DEFAULT random()",
+        true,
+    );
+    assert_eq!(scratch.lines("t", "id x v r")[0], "1 v1 0 -");
+    run_document(&followed.server, scratch, "").fails(1, "another mode would erase", "mode: soft_delete");
+    assert_eq!(scratch.table("t")["rows"], 7);
 }
 
 #[test]

@@ -24,7 +24,9 @@ fn a_partitioned_table_is_one_lake_table_and_new_partitions_take_no_copy() {
         // Its columns are in another order.
         "CREATE TABLE other (c int, w text, region text NOT NULL, id int NOT NULL); ALTER TABLE p ATTACH PARTITION other DEFAULT",
         "INSERT INTO p VALUES (40, 'moon', 'far', 1); UPDATE p SET region = 'mars' WHERE id IN (1, 40)",
-        "TRUNCATE p; INSERT INTO p VALUES (1, 'eu', 'again')",
+        "TRUNCATE p",
+        "CREATE UNIQUE INDEX wider ON eu (id, region, c); ALTER TABLE eu ALTER c SET NOT NULL, REPLICA IDENTITY USING INDEX wider",
+        "INSERT INTO p VALUES (1, 'eu', 'again'), (2, 'eu', 'too'); DELETE FROM p WHERE id = 2",
     ] {
         by_log(&server, &scratch, script);
         server.assert_mirrored(&scratch, &["p"]);
@@ -42,6 +44,14 @@ fn attaching_detaching_and_truncating_one_partition_are_followed_without_row_eve
             "a partition with rows was attached",
         ),
         ("TRUNCATE us0", "a partition was truncated"),
+        (
+            "CREATE UNLOGGED TABLE far PARTITION OF p FOR VALUES IN ('far'); INSERT INTO p VALUES (31, 'far'); ALTER TABLE far SET LOGGED",
+            "a partition with rows was attached",
+        ),
+        (
+            "ALTER TABLE far SET UNLOGGED; UPDATE far SET v = 'unseen'; ALTER TABLE far SET LOGGED",
+            "loaded while it was unlogged",
+        ),
         (
             "ALTER TABLE p DETACH PARTITION eu; DELETE FROM eu WHERE id = 2; ALTER TABLE p ATTACH PARTITION eu FOR VALUES IN ('eu')",
             "a partition was detached or dropped",
@@ -87,6 +97,7 @@ fn a_publication_by_the_root_and_rights_on_the_root_alone_are_enough() {
         ("", true),
         ("UPDATE p SET region = 'us' WHERE id = 2; DELETE FROM p WHERE id = 5", false),
         ("TRUNCATE eu", true),
+        ("CREATE TABLE brief PARTITION OF p DEFAULT; INSERT INTO p VALUES (9, 'moon'); DROP TABLE brief", true),
     ] {
         server.run(script);
         let ended = scratch.once(&server.url_as("app"), &["--set", "source.publication=theirs"]).ok();

@@ -1,6 +1,6 @@
 //! Publications that a DBA made, and roles that may not make one.
 
-use super::{ONE_TABLE, copied, run_document};
+use super::{ONE_TABLE, by_copy, copied, run_document};
 use crate::support::Scratch;
 use crate::support::server::Server;
 
@@ -81,5 +81,33 @@ fn a_table_without_a_replica_identity_is_followed_as_a_log_of_its_inserts() {
     server.run("INSERT INTO bare VALUES (2), (2); UPDATE bare SET v = 3; DELETE FROM bare; UPDATE t SET v = 'z'");
     assert!(!once().stderr.contains("copying"));
     assert_eq!(scratch.lines("bare", "_change_type v"), ["insert 1", "insert 2", "insert 2"]);
+    server.assert_mirrored(&scratch, &["t"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: use tests/run"]
+fn a_table_that_has_been_outside_a_published_schema_is_copied_again() {
+    let (server, scratch) = (Server::start(), Scratch::new());
+    server.run(&format!("{ONE_TABLE} CREATE SCHEMA away; CREATE PUBLICATION frazil_shop FOR TABLES IN SCHEMA public;"));
+    scratch.once(&server.url(), &[]).ok().logged("reading the publication frazil_shop");
+    let script = "ALTER TABLE t SET SCHEMA away; DELETE FROM away.t WHERE id = 1; ALTER TABLE away.t SET SCHEMA public";
+    by_copy(&server, &scratch, script, "its publication has changed");
+    server.assert_mirrored(&scratch, &["t"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: use tests/run"]
+fn a_new_table_that_is_locked_or_finds_no_free_slot_does_not_hold_the_others_up() {
+    let (server, scratch) = (Server::start_with(&["max_replication_slots = 2"]), Scratch::new());
+    server.run(ONE_TABLE);
+    scratch.once(&server.url(), &[]).ok();
+    server.run("CREATE TABLE new (id int PRIMARY KEY); UPDATE t SET v = 'x'");
+    let holder = server.begin("BEGIN; LOCK new IN SHARE UPDATE EXCLUSIVE MODE;");
+    scratch.once(&server.url(), &[]).ok().logged("public.new is left out: it is locked");
+    server.assert_mirrored(&scratch, &["t"]);
+    holder.finish("COMMIT;");
+
+    server.run("SELECT pg_create_physical_replication_slot('other'); UPDATE t SET v = 'y'");
+    scratch.once(&server.url(), &[]).fails(1, "public.new has stopped", "max_replication_slots");
     server.assert_mirrored(&scratch, &["t"]);
 }

@@ -61,6 +61,10 @@ fn rows_that_change_with_no_events_are_copied_again_by_a_run_that_sees_no_row() 
         ("ALTER TABLE t ALTER n TYPE int USING n * 100", "column \"n\" may have been rewritten"),
         ("ALTER TABLE t ALTER n TYPE bigint USING n + 1", "column \"n\" may have been rewritten"),
         ("ALTER TYPE mood RENAME VALUE 'calm' TO 'still'", "spelt in another way now"),
+        (
+            "ALTER TYPE mood ADD VALUE 'typo'; UPDATE t SET m = '{typo}' WHERE id = 2; ALTER TYPE mood RENAME VALUE 'typo' TO 'right'",
+            "a label of one of its enums was renamed",
+        ),
         ("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (n)", "its key has changed"),
         // The log describes the table in the same words before and after.
         (

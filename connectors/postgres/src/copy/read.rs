@@ -39,8 +39,9 @@ impl Reading<'_> {
 
         import(self.connection, &self.shared.name)?;
         // Unlike LOCK TABLE, this also works for a role that may read the columns but not the table as a whole.
-        let locking = format!("SELECT FROM {from} LIMIT 0");
-        self.connection.try_query(&locking)?.map_err(|refusal| self.refused(refusal))?;
+        let locking = format!("SELECT FROM {from} LIMIT 0; SELECT pg_backend_pid()");
+        let rows = self.connection.try_query(&locking)?.map_err(|refusal| self.refused(refusal))?;
+        let process = rows.into_iter().flatten().flatten().find_map(|pid| pid.parse().ok()).ok_or_else(garbled)?;
         let describing = format!(
             "SELECT relfilenode, (SELECT nspname FROM pg_namespace WHERE oid = relnamespace), ARRAY(SELECT (attnum, attname, atttypid, atttypmod)::text
                 FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum), relname
@@ -56,7 +57,7 @@ impl Reading<'_> {
         conditions.extend(self.own_conditions(oid, part)?);
         let statement = copy_statement(table, &from, &conditions);
         self.connection.start_copy(&statement)?.map_err(|refusal| self.refused(refusal))?;
-        self.receive(oid)?;
+        self.receive(process)?;
         self.connection.finish_statement()?.map_err(|refusal| self.refused(refusal))?;
         self.connection.query("COMMIT").map(drop)
     }
@@ -74,7 +75,7 @@ impl Reading<'_> {
         Ok(rows.into_iter().flatten().flatten().collect())
     }
 
-    fn receive(&mut self, oid: u32) -> Result<()> {
+    fn receive(&mut self, process: u32) -> Result<()> {
         let (schema, forms) = (&self.table.schema, self.table.facts.shape.forms().collect::<Vec<_>>());
         let (mut builder, mut bytes, mut last_look) = (BatchBuilder::new(schema), 0, Instant::now());
         loop {
@@ -91,7 +92,7 @@ impl Reading<'_> {
                 (tag, _) => tag == b'c',
             };
             if (bytes >= BATCH_BYTES || is_done) && !builder.is_empty() {
-                self.send(builder.finish().map_err(|error| error.within(&schema.name))?, oid, &mut last_look)?;
+                self.send(builder.finish().map_err(|error| error.within(&schema.name))?, process, &mut last_look)?;
                 bytes = 0;
             }
             if is_done {
@@ -100,15 +101,13 @@ impl Reading<'_> {
         }
     }
 
-    /// Waits for room, and meanwhile looks whether anyone waits for us.
-    fn send(&self, batch: ChangeBatch, oid: u32, last_look: &mut Instant) -> Result<()> {
+    /// Waits for room, and meanwhile looks whether anyone waits for our server process.
+    fn send(&self, batch: ChangeBatch, process: u32, last_look: &mut Instant) -> Result<()> {
         loop {
             if last_look.elapsed() >= YIELD_INTERVAL {
+                // It may be for an index, or for another partition.
                 let waiting = format!(
-                    "SELECT FROM pg_locks WHERE locktype = 'relation' AND relation IN ({oid}, {}) AND NOT granted
-                        AND mode = 'AccessExclusiveLock'
-                        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())",
-                    self.table.facts.oid
+                    "SELECT FROM pg_locks WHERE locktype = 'relation' AND NOT granted AND {process} = ANY (pg_blocking_pids(pid))"
                 );
                 if !self.shared.watch.query(|connection| connection.query(&waiting))?.is_empty() {
                     return Err(Error::new(ErrorKind::Yielded, "another session is waiting for the table"));

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
 use frazil_connector_api::{BatchBuilder, Event, Flaw, Mark, Op, Place, Result, TableSchema};
 
 use super::rows::{Layout, Rows};
@@ -27,6 +28,8 @@ pub(super) struct Followed {
     pub settles_at: Option<Lsn>,
     /// It has been dropped or renamed by here.
     pub leaves_at: Option<Lsn>,
+    /// The log has had a label that its enum no longer has: one that was added and renamed between two surveys.
+    pub has_lost_label: bool,
     pub builder: BatchBuilder,
     pub next: Place,
 }
@@ -34,7 +37,18 @@ pub(super) struct Followed {
 impl Followed {
     pub fn new(schema: Arc<TableSchema>, lineage: Lineage, after: Lsn) -> Self {
         let (builder, next) = (BatchBuilder::new(&schema), Place::default());
-        Self { schema, lineage, table: None, survey: 0, after, settles_at: None, leaves_at: None, builder, next }
+        Self {
+            schema,
+            lineage,
+            table: None,
+            survey: 0,
+            after,
+            settles_at: None,
+            leaves_at: None,
+            has_lost_label: false,
+            builder,
+            next,
+        }
     }
 
     /// Every table under whose name its changes may come.
@@ -70,6 +84,14 @@ impl Followed {
     pub fn flush(&mut self, events: &mut Vec<Event>) -> Result<()> {
         if !self.builder.is_empty() {
             let batch = self.builder.finish().map_err(|error| error.within(&self.schema.name))?;
+            // A new label is a new shape, so there is no need to look once that has settled.
+            let enums = self.table.iter().filter(|_| self.lineage.since.is_some()).flat_map(|table| &table.labels);
+            for (column, labels) in enums {
+                let column = batch.rows.column(*column);
+                let values = column.as_list_opt::<i32>().map_or(column, |lists| lists.values());
+                let mut values = values.as_string_opt::<i32>().into_iter().flatten().flatten();
+                self.has_lost_label |= values.any(|value| !labels.contains(value));
+            }
             events.push(Event::Changes(self.schema.name.clone(), batch));
         }
         Ok(())
@@ -88,6 +110,7 @@ impl Followed {
         let is_identity = |numbers: &Vec<i16>| identity == numbers.iter().collect();
         let has_key = !now.key.is_empty() && now.key.iter().all(|number| identity.contains(number));
         let names_old_rows = relation.replica_identity == b'f'
+            || (has_key && relation.oid != now.oid)
             || (has_key && [&now.key, &now.shape.identity, &since.identity].into_iter().any(is_identity));
         if !(names_old_rows || now.only_inserts || part.is_none()) {
             return None;

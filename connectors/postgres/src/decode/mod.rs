@@ -14,7 +14,7 @@ use frazil_connector_api::{Error, TableSchema};
 
 pub(crate) use self::changes::Decoder;
 pub(crate) use self::pgoutput::{Relation, RelationColumn};
-pub(crate) use self::types::{Form, PgType, spellings};
+pub(crate) use self::types::{Form, PgType, enum_labels, spellings};
 
 /// Why a table is copied again when its stored lineage cannot be read.
 pub(crate) const UNDESCRIBED: &str = "the lake does not say what it was made from";

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use frazil_connector_api::{Error, ErrorKind, Event, Finding, FollowRequest, Result, TableName};
 use tracing::warn;
@@ -25,6 +24,8 @@ pub(super) struct Transaction {
 /// The log's last description of a table, and what we have made of it.
 struct Route {
     relation: Relation,
+    /// The table that was described right after it. If this one is published by its root, that is the partition.
+    next: Option<u32>,
     way: Way,
 }
 
@@ -49,6 +50,8 @@ pub(super) struct Roster {
     reasons: BTreeMap<TableName, String>,
     /// The number of the last survey of all tables that was taken up, and the highest of any survey.
     surveys: (u64, u64),
+    /// The table that the last message described, if it was such a message.
+    described: Option<u32>,
     /// No table settles or leaves before this.
     next_due: Lsn,
 }
@@ -59,8 +62,19 @@ impl Roster {
     pub fn new(watch: Arc<Watch>, request: &FollowRequest, is_binary: bool) -> Result<Self> {
         let (tables, places, routes, left_out, reasons) = Default::default();
         let (events, surveys, next_due) = (Vec::new(), (0, 0), NEVER);
-        let mut roster =
-            Self { events, watch, is_binary, tables, places, routes, left_out, reasons, surveys, next_due };
+        let mut roster = Self {
+            events,
+            watch,
+            is_binary,
+            tables,
+            places,
+            routes,
+            left_out,
+            reasons,
+            surveys,
+            described: None,
+            next_due,
+        };
         for (name, resume) in &request.tables {
             let after = resume.after.as_ref().ok_or_else(|| Error::bug(format!("{name} has no position")))?;
             match Lineage::of(&resume.schema) {
@@ -75,11 +89,15 @@ impl Roster {
     }
 
     pub fn describe(&mut self, relation: Relation) {
-        self.routes.insert(relation.oid, Route { relation, way: Way::Undecided });
+        if let Some(route) = self.described.replace(relation.oid).and_then(|oid| self.routes.get_mut(&oid)) {
+            route.next = Some(relation.oid);
+        }
+        self.routes.insert(relation.oid, Route { relation, next: None, way: Way::Undecided });
     }
 
     #[inline]
     pub fn row(&mut self, transaction: Transaction, oid: u32, tag: u8, body: Fields<'_>) -> Result<()> {
+        self.described = None;
         loop {
             match &self.routes.get(&oid).ok_or_else(malformed)?.way {
                 Way::To(place, layout) => {
@@ -97,7 +115,11 @@ impl Roster {
     }
 
     pub fn truncate(&mut self, transaction: Transaction, oids: &[u32]) -> Result<()> {
-        oids.iter().try_for_each(|oid| self.decide(transaction, *oid))?;
+        self.described = None;
+        for oid in oids {
+            self.routes.entry(*oid).and_modify(|route| route.next = None);
+            self.decide(transaction, *oid)?;
+        }
         let mut places: Vec<_> = oids.iter().filter_map(|oid| self.owner(*oid, transaction).ok()).collect();
         places.sort_unstable();
         places.dedup();
@@ -114,7 +136,14 @@ impl Roster {
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        self.tables.iter_mut().flatten().try_for_each(|followed| followed.flush(&mut self.events))
+        for place in 0..self.tables.len() {
+            let Some(followed) = &mut self.tables[place] else { continue };
+            followed.flush(&mut self.events)?;
+            if followed.has_lost_label {
+                self.start_over(place, "a label of one of its enums was renamed")?;
+            }
+        }
+        Ok(())
     }
 
     /// Takes up what the watch has found. True if there was anything to tell.
@@ -163,12 +192,7 @@ impl Roster {
         if owner.is_ok() || owner == Err(NEVER) {
             let root =
                 owner.ok().and_then(|place| self.tables[place].as_ref()).map_or(oid, |owner| owner.lineage.now.oid);
-            let mut survey = self.watch.latest()?;
-            while !survey.1.sees(transaction.id) {
-                // A commit that waits for a synchronous standby is in the log, but not yet visible.
-                survey.1.family_of.inspect(|_| std::thread::sleep(Duration::from_millis(10)));
-                survey = self.watch.survey(Some(root))?;
-            }
+            let survey = self.watch.seeing(transaction.id, root)?;
             if survey.0 > self.surveys.0 {
                 self.take_up(&survey)?;
             }
@@ -178,13 +202,16 @@ impl Roster {
                 Ok(place) => place,
                 Err(until) => break Way::Nowhere(until),
             };
-            let relation = &self.routes.get(&oid).ok_or_else(malformed)?.relation;
+            let Route { relation, next, .. } = self.routes.get(&oid).ok_or_else(malformed)?;
             let followed = self.tables[place].as_ref().ok_or_else(malformed)?;
             let name = &followed.schema.name;
             let is_renamed = oid == followed.lineage.now.oid
                 && (&relation.namespace, &relation.name) != (&name.namespace, &name.name);
+            let is_part = |oid| followed.lineage.now.part(oid).is_some();
+            let is_of_lost_partition = !is_part(oid) && next.is_some_and(|leaf| !is_part(leaf));
             match (followed.layout(relation), followed.leaves_at.is_some()) {
                 (_, true) if is_renamed => self.see_off(place)?,
+                (_, false) if is_of_lost_partition => self.start_over(place, "a partition was detached or dropped")?,
                 (Some(layout), _) => break Way::To(place, layout),
                 (None, true) => {
                     warn!("{name} was altered before it was dropped or renamed; the lake has it as it was before that");
@@ -193,7 +220,7 @@ impl Roster {
                 (None, false) => self.start_over(place, "the log does not show for certain how it was altered")?,
             }
         };
-        self.routes.entry(oid).and_modify(|route| route.way = way);
+        self.routes.entry(oid).and_modify(|route| (route.way, route.next) = (way, None));
         Ok(())
     }
 

@@ -33,6 +33,12 @@ pub(crate) fn spellings(catalog: &Catalog, oid: u32) -> Vec<i32> {
     inner.chain(found.spellings.iter().copied()).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
+/// The labels of an enum, also under domains and arrays.
+pub(crate) fn enum_labels(catalog: &Catalog, oid: u32) -> Option<BTreeSet<String>> {
+    let found = catalog.types.get(&oid)?;
+    if found.is_enum { Some(found.labels.clone()) } else { enum_labels(catalog, found.base.or(found.element)?) }
+}
+
 impl Form {
     /// With the oid of the column's type under any domains.
     pub fn of(catalog: &Catalog, column: &CatalogColumn, wishes: &Wishes) -> (u32, Self) {
