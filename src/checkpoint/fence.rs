@@ -6,9 +6,9 @@ use frazil_connector_api::{Error, ErrorKind, PipelineId, Result};
 use iceberg::spec::MAIN_BRANCH;
 use uuid::Uuid;
 
-use super::history;
-use crate::lake::records::{Stamp, stamps};
-use crate::lake::{CommitOutcome, Lake, Table};
+use super::{find_pipeline, history};
+use crate::lake::records::{Record, Seal, Stamp, stamps};
+use crate::lake::{CommitOutcome, Lake, Parent, SnapshotDraft, Table};
 
 /// One process's hold on one pipeline.
 #[derive(Clone)]
@@ -41,6 +41,25 @@ impl Author {
         }
         let cause = format!("another process has taken over the pipeline {name} in this lake, so this one stops");
         Error::new(ErrorKind::Superseded, cause).remedy("nothing is lost or doubled; run one process for each pipeline")
+    }
+
+    /// Puts our stamp on the last seal, which the other writer's next commit then meets. A whole checkpoint could take
+    /// longer than the time between two of its own, again and again.
+    pub async fn claim(&self) -> Result<()> {
+        let mut retries = Retries::default();
+        loop {
+            let Some((_, seals)) = find_pipeline(&self.lake, &self.pipeline.name).await? else { return Ok(()) };
+            let Some(seal) = Seal::read(&seals)? else { return Ok(()) };
+            if seal.stamp.epoch > self.epoch {
+                return Err(self.rival(seal.stamp.epoch));
+            }
+            let mut commit =
+                SnapshotDraft::new(MAIN_BRANCH, Parent::Extend, Vec::new()).build(self.lake.storage(), &seals).await?;
+            commit.updates.push(Seal { stamp: self.stamp(), ..seal }.to_update()?);
+            if retries.judge(self.lake.catalog().commit(vec![commit]).await?).await?.is_some() {
+                return Ok(());
+            }
+        }
     }
 
     /// Reads a table again. There is no other way to do so, because every reload must make these checks.

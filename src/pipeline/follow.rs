@@ -245,7 +245,6 @@ impl<'a> Follower<'a> {
         self.notes.stopped = self.members.stopped().map(|(name, error)| (name.clone(), error.to_string())).collect();
         let schedule = &self.schedule;
         let is_worthwhile = self.members.is_changed()
-            || schedule.must_seal
             || schedule.sealed.as_ref().is_some_and(|seal| seal.notes != self.notes)
             || (self.stopping_since.is_some() && schedule.has_floor_moved())
             || (self.is_idle_seal_due() && (schedule.has_floor_moved() || schedule.has_time_moved()));
@@ -289,7 +288,7 @@ impl<'a> Follower<'a> {
     fn account(&mut self, cut: &Cut, seal: Seal, feed: &Feed, memo: &mut Memo) {
         // The only place where the source is let off its log.
         feed.acknowledge(seal.floor.source.clone());
-        (memo.has_advanced, memo.is_contended, self.schedule.must_seal) = (true, false, false);
+        memo.has_advanced = true;
         if memo.can_copy {
             // This seal does not vouch for their old rows.
             memo.recopy.clear();

@@ -19,20 +19,18 @@ pub(super) struct Schedule {
     /// An end of the log, as the source gave it. Reaching it shows that we have everything up to its time.
     pub goal: Option<Boundary>,
     pub is_due: bool,
-    pub must_seal: bool,
     pub last_cut: Instant,
 }
 
 impl Schedule {
-    pub fn new(sealed: Option<Seal>, not_before: Vec<Position>, head: Boundary, must_seal: bool) -> Self {
+    pub fn new(sealed: Option<Seal>, not_before: Vec<Position>, head: Boundary) -> Self {
         Self {
             time: sealed.as_ref().and_then(|seal| seal.complete_through),
-            is_due: must_seal,
+            is_due: false,
             sealed,
             boundary: None,
             not_before,
             goal: Some(head),
-            must_seal,
             last_cut: Instant::now(),
         }
     }

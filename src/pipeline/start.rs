@@ -65,6 +65,10 @@ pub(super) async fn recover(pipeline: &Pipeline, memo: &mut Memo) -> Result<(Rec
         }
     };
     let author = author(pipeline, &recovered, memo)?;
+    if std::mem::take(&mut memo.is_contended) {
+        author.claim().await?;
+        recovered = Recovered::load(lake, name).await?;
+    }
     Ok((recovered, author, cache))
 }
 
@@ -136,7 +140,7 @@ async fn start<'a>(
         info!("following the log");
         status.update(|report| report.is_following = true);
     }
-    let schedule = Schedule::new(seal, not_before, head, memo.is_contended);
+    let schedule = Schedule::new(seal, not_before, head);
     let committer = Committer::new(author, context, &recovered, document.checkpoint.idle_interval);
     Ok(Follower::new(members, committer, schedule, notices, notes))
 }
