@@ -309,7 +309,15 @@ mod tests {
         ]);
         assert_eq!(
             lines.unwrap(),
-            ["id:long v:string", "Truncate", "UpdateFrom 1 -", "Update 2 =", "Update 2 =", "Delete 2 -"]
+            [
+                "id:long v:string",
+                "Insert 9 gone",
+                "Truncate",
+                "UpdateFrom 1 -",
+                "Update 2 =",
+                "Update 2 =",
+                "Delete 2 -"
+            ]
         );
     }
 
