@@ -54,6 +54,7 @@ pub async fn check(document: &Document, secrets: &Secrets) -> Result<Checked> {
         Err(error) => Checkup { findings: vec![error.into()], ..Checkup::default() },
     };
     checked.findings.extend(checkup.findings.iter().cloned());
+    checked.findings.extend(checkup.tables.iter().flat_map(|tables| document.idle_entries(tables)));
 
     let sources = checkup.tables.iter().flatten().cloned().into_group_map_by(|schema| document.lake_name(&schema.name));
     let sources: BTreeMap<_, _> = sources.into_iter().collect();

@@ -1,8 +1,9 @@
 //! The options of a table, and what they come to for one table of the source.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use frazil_connector_api::{ColumnType, Error, TableName, TablePattern, Wishes};
+use frazil_connector_api::{ColumnType, Error, Finding, TableName, TablePattern, TableSchema, Wishes};
 use serde::{Deserialize, Serialize};
 
 use super::{Document, PartitionTerm, secret, values};
@@ -195,6 +196,15 @@ impl Document {
             included.chain(excluded).chain(options.types.keys().map(|name| ("types", name)))
         });
         named.map(|(option, name)| (option, name.clone())).collect()
+    }
+
+    /// What to say of each entry of `tables` that applies to none of these. It is probably misspelt.
+    pub(crate) fn idle_entries(&self, tables: &[Arc<TableSchema>]) -> impl Iterator<Item = Finding> {
+        let patterns = self.tables.iter().filter_map(|options| options.pattern.as_ref());
+        patterns.filter(|pattern| !tables.iter().any(|table| pattern.matches(&table.name))).map(|pattern| {
+            let cause = format!("the entry of `tables` for {:?} matches no table that is followed", pattern.as_str());
+            Finding::warning(cause, "check its `match`, in which case matters")
+        })
     }
 
     /// That table's `on_bad_value`.

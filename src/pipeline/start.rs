@@ -97,6 +97,9 @@ async fn start<'a>(
     let seal = recovered.seal.clone().filter(|_| !is_after_gap);
     let floor = seal.as_ref().map(|seal| seal.floor.source.clone());
     memo.can_copy = attachment.tables.is_some();
+    for entry in attachment.tables.iter().flat_map(|tables| document.idle_entries(tables)) {
+        warn!("{}; {}", entry.cause, entry.remedy);
+    }
     status.update(|report| {
         report.holds_log = attachment.holds_log;
         report.tables.values_mut().for_each(|table| (table.stopped, table.copy) = (None, None));

@@ -272,3 +272,61 @@ fn the_rows_of_files_that_are_gone_are_never_dropped_by_a_recopy() {
     scratch.once("in", recopy).fails(1, "the last file read, is gone", "put the files back");
     assert_eq!(ids(&scratch), [0, 1]);
 }
+
+#[test]
+fn table_options_apply_to_change_files_too() {
+    let scratch = Scratch::new();
+    let row = |id: u32, v: &str| json!({"id": id, "v": v, "secret": "hidden"});
+    let options =
+        "tables=[{match: 'a*', name: all.rows, mode: soft_delete, partition_by: [v], exclude_columns: [secret]},
+        {match: events, mode: log, types: {id: string}}]";
+    let once = || scratch.once("c.jsonl", &["--key", "id", "--set", options]).ok();
+    scratch.write(
+        "c.jsonl",
+        [insert("a1", row(1, "x")), insert("events", row(1, "x")), update("events", row(1, "y"))].concat(),
+    );
+    once();
+    let truncate = |table| message(table, "t", json!(null), json!(null));
+    let later = [
+        insert("a2", row(1, "y")),
+        insert("a2", row(2, "z")),
+        delete("a1", json!({"id": 1})),
+        delete("a1", json!({"id": 9})),
+    ];
+    scratch.append("c.jsonl", &(later.concat() + &truncate("a2") + &insert("a2", row(2, "w")) + &truncate("events")));
+    once();
+
+    assert_eq!(scratch.lines("all.rows", "_source_table id v"), ["public.a1 1 x", "public.a2 1 y", "public.a2 2 w"]);
+    assert_eq!(scratch.lines("all.rows", "_deleted_at").iter().filter(|at| *at == "-").count(), 1);
+    assert!(!scratch.columns("all.rows").contains("secret"));
+    let log = scratch.lines("events", "_position _change_type v");
+    assert_eq!(
+        log.iter().map(|line| line.split_once(' ').unwrap().1).collect::<Vec<_>>(),
+        ["insert x", "update_after y", "truncate -"]
+    );
+    assert!(scratch.columns("events").starts_with("1:id:string"));
+
+    let found =
+        scratch.frazil(&["check", "c.jsonl", "lake", "--set", options, "--set", "defaults.metadata_columns=true"]).ok();
+    assert!(found.stdout.contains("re-copy: all.rows: its `metadata_columns` has changed"), "{found:#?}");
+    scratch.frazil(&["verify", "c.jsonl", "lake"]).fails(2, "no tables to copy or to compare", "--once");
+}
+
+#[test]
+fn a_mistaken_table_option_is_refused_with_its_key() {
+    let scratch = Scratch::new();
+    scratch.write("c.jsonl", "");
+    for (assignment, cause) in [
+        ("defaults.partition_by=[week(at)]", "defaults.partition_by: expected a list of columns"),
+        ("defaults.types={a: varchar}", "defaults.types: expected names"),
+        ("defaults.type_map={guid: string}", "defaults.type_map: one of its keys is not a type"),
+        ("defaults.mode=soft", "unknown value `soft`"),
+        ("defaults.properties={format-version: 3}", "keeps for itself"),
+        ("defaults.name=all", "merge all tables"),
+        ("lake.namespace='{table}'", "cannot name a namespace"),
+        ("source.copy.max_rate=200MiB", "expected a rate"),
+        ("source.max_retained_log=1GiB", "the source is a file"),
+    ] {
+        scratch.once("c.jsonl", &["--set", assignment]).fails(2, cause, "");
+    }
+}

@@ -53,6 +53,9 @@ fn a_column_that_is_left_out_is_stored_nowhere_and_is_not_let_in_by_a_rename() {
             .any(|(path, bytes)| path.extension().is_some_and(|e| e == "parquet") && has_card(bytes))
     );
 
+    run_document(&followed.server, &Scratch::new(), "tables: [{match: T, exclude_columns: [card]}]")
+        .ok()
+        .logged("for \"T\" matches no table");
     followed.server.run("ALTER TABLE t RENAME card TO pan");
     scratch.frazil(&["run", "shop.yaml", "--once"]).fails(
         1,
