@@ -36,14 +36,16 @@ fn an_update_of_many_rows_keeps_their_large_values() {
 #[test]
 #[ignore = "large: use tests/run --full"]
 fn a_table_of_five_million_rows_joins_beside_the_stream_and_survives_a_kill_at_four_fifths() {
-    let (server, scratch) = copied(ONE_TABLE);
-    server.run("CREATE TABLE staged AS SELECT id, 0 AS n, md5(id::text) AS v FROM generate_series(1, 5000000) id");
+    let (server, scratch) = copied(&format!(
+        "{ONE_TABLE} CREATE TABLE big AS SELECT id, 0 AS n, md5(id::text) AS v FROM generate_series(1, 5000000) id;"
+    ));
     let mut running = scratch.follow(&server.url(), &["--set", "source.copy={connections: 2, max_rate: 20MiB/s}"]);
-    server.run("ALTER TABLE staged RENAME TO big; ALTER TABLE big ADD PRIMARY KEY (id)");
+    server.run("ALTER TABLE big ADD PRIMARY KEY (id)");
     running.wait_for("copying public.big");
     let mut rounds = 0;
     while staged_rows(&scratch, "big") < 4_000_000 {
         rounds += 1;
+        assert!(!running.stderr().contains("public.big is copied"));
         server.run(&format!(
             "UPDATE t SET v = '{rounds}'; UPDATE big SET n = {rounds} WHERE id IN ({rounds}, 5000000 - {rounds})"
         ));
