@@ -147,7 +147,7 @@ def measure_many(pipeline: Pipeline, tables: int) -> None:
     frazil(pipeline, "run", "--once", "--tables", "many.*")
     print(f"{tables} tables with a change a second each, copied and followed for 90 s")
     print(f"  {len(run.times('sealed checkpoint'))} checkpoints; {frazil(pipeline, 'verify').splitlines()[-1][:30]}")
-    print(f"  at most {run.connections} connections, {run.open_files} open files, {run.anonymous_mib:.0f} MiB anonymous")
+    print(f"  at most {run.connections} connections, {run.open_files} open files, {run.anonymous_mib:.0f} MiB")
     print(f"  {run.anonymous_mib / BUDGET_MIB:.2f} of the {BUDGET_MIB} MiB budget")
 
 
