@@ -268,6 +268,11 @@ impl Roster {
             let cause = format!("{name} has a column that can be read only as text, so the log is opened anew");
             return Err(Error::new(ErrorKind::Retry, cause));
         }
+        // Once in each run, and when there is something new to say.
+        let said = place.and_then(|place| self.tables[place].as_ref()?.table.as_ref()).map(|known| known.warnings());
+        for warning in table.warnings().iter().filter(|warning| !said.iter().flatten().any(|said| said == *warning)) {
+            warn!("{name}: {}", warning.cause);
+        }
         let mut reason = self.reasons.remove(name);
         if let Some(mut followed) = place.and_then(|place| self.tables[place].take()) {
             let is_changed = followed.lineage.now != table.facts;
@@ -287,9 +292,6 @@ impl Roster {
                 self.tables[self.places[name]] = Some(followed);
                 return Ok(());
             }
-        }
-        for warning in table.warnings() {
-            warn!("{name}: {}", warning.cause);
         }
         self.left_out.remove(name);
         self.events.push(Event::Copy { schema: table.schema.clone(), reason });
