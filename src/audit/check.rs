@@ -65,10 +65,13 @@ pub async fn check(document: &Document, secrets: &Secrets) -> Result<Checked> {
             None => None,
         };
         let usable = table.iter().try_for_each(|table| check_owner(table, &ours));
-        let problem = usable.and_then(|()| Mapping::fresh(document, name, schemas, None));
-        let problem =
-            problem.and_then(|mapping| table.iter().try_for_each(|table| mapping.check_keeps_history(table))).err();
-        checked.findings.extend(problem.map(Finding::from));
+        let findings = usable.and_then(|()| {
+            let mut mapping = Mapping::fresh(document, name, schemas, None)?;
+            mapping.take_options(document, table.as_ref())?;
+            table.iter().try_for_each(|table| mapping.check_keeps_history(table))?;
+            Ok(mapping.unmet_options(document))
+        });
+        checked.findings.extend(findings.unwrap_or_else(|problem| vec![problem.into()]));
     }
     for (table, mapping) in stored.iter().filter(|(_, mapping)| mapping.is_wanted(document, &selection)) {
         let reason = match (mapping.misfit(document, &selection), &recovered) {

@@ -16,9 +16,8 @@ use itertools::Itertools;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::index::KeyHasher;
 use crate::mapping::{Mapping, When, dead_letters};
-use crate::reader::{LiveFile, read_live};
+use crate::reader::{KeyHasher, LiveFile, read_live};
 use crate::resources::Throttle;
 use crate::writer::WriteContext;
 

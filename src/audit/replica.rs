@@ -13,7 +13,7 @@ use crate::index::KeyIndex;
 use crate::lake::Table;
 use crate::lake::records::Input;
 use crate::mapping::{Mapping, When};
-use crate::reader::{LiveFile, SnapshotFiles};
+use crate::reader::{LiveFile, Reader};
 use crate::resources::Pool;
 use crate::writer::{TableWriter, Target, Version, WriteContext};
 
@@ -63,11 +63,8 @@ impl Replica {
         if let Some(writer) = &mut self.writer {
             return writer.take_files().await;
         }
-        let snapshot = self.table.metadata().current_snapshot().map(|snapshot| &**snapshot);
-        SnapshotFiles::load(&context.storage, &self.table, snapshot)
-            .await?
-            .apply_deletes(&context.storage, &context.workers)
-            .await
+        let reader = Reader::new(&context.storage, &context.workers, &self.table);
+        reader.apply_deletes(reader.files(self.table.metadata().current_snapshot().map(AsRef::as_ref)).await?).await
     }
 }
 

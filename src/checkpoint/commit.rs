@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use frazil_connector_api::{Boundary, Error, Result};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use iceberg::TableUpdate;
-use iceberg::spec::MAIN_BRANCH;
+use iceberg::spec::{DataContentType, FormatVersion, MAIN_BRANCH};
 use uuid::Uuid;
 
 use super::{Author, Outcome, Recovered, Retries, Staged, seal, staging};
 use crate::index::{self, Deletions};
 use crate::lake::records::{Notes, Origin, Positions, Progress, Record, Seal, Staging};
-use crate::lake::{Parent, SnapshotDraft, Table, TableCommit};
-use crate::writer::{Changes, Target, WriteContext};
+use crate::lake::{FileId, Parent, SnapshotDraft, Table, TableCommit, file_id};
+use crate::writer::{Changes, Resolved, Target, WriteContext};
 
 const CONCURRENT_TABLES: usize = 8;
 
@@ -62,7 +62,18 @@ pub(crate) struct Committer {
 struct Plan {
     commit: TableCommit,
     /// For one on `main`.
-    main: Option<(Progress, Deletions, Vec<String>)>,
+    main: Option<MainPlan>,
+}
+
+/// What the seal and the key index need to know of a snapshot on `main`.
+struct MainPlan {
+    progress: Progress,
+    deletions: Deletions,
+    /// Those that it adds, unless it also removes some.
+    delete_files: Option<Vec<FileId>>,
+    first_row_ids: HashMap<String, i64>,
+    /// It is the first in format 3, and gives ids to the rows that were there.
+    numbers_old_rows: bool,
 }
 
 impl Committer {
@@ -119,21 +130,10 @@ impl Committer {
             if let Some(tables) = retries.judge(self.author.lake.catalog().commit(commits).await?).await? {
                 let mut tables = tables.into_iter();
                 for ((member, plan), table) in waiting.into_iter().zip(&plans).zip(tables.by_ref()) {
-                    let target = &member.target;
-                    target.set_table(table);
-                    let Some((changes, (progress, deletions, delete_files))) = member.changes().zip(plan.main.as_ref())
-                    else {
-                        continue;
-                    };
-                    target.index.apply(&index::Commit {
-                        snapshot_id: progress.snapshot_id,
-                        sequence_number: progress.sequence_number,
-                        clears: changes.cleared_at.is_some(),
-                        segments: changes.cleared_at.unwrap_or(0)..=changes.last_segment,
-                        deletions,
-                        delete_files,
-                    });
-                    target.index.settle(changes.last_segment).await?;
+                    member.target.set_table(table);
+                    if let Some((changes, main)) = member.changes().zip(plan.main.as_ref()) {
+                        self.update_index(&member.target, changes, main).await?;
+                    }
                 }
                 self.seals = tables.next().unwrap_or_else(|| self.seals.clone());
                 return Ok(());
@@ -165,27 +165,53 @@ impl Committer {
         }
     }
 
+    async fn update_index(&self, target: &Target, changes: &Changes, landed: &MainPlan) -> Result<()> {
+        if landed.numbers_old_rows {
+            target.index.catch_up(&self.context.storage, &target.table()).await?;
+        } else {
+            target.index.apply(&index::Commit {
+                snapshot_id: landed.progress.snapshot_id,
+                sequence_number: landed.progress.sequence_number,
+                clears: changes.cleared_at.is_some(),
+                segments: changes.cleared_at.unwrap_or(0)..=changes.last_segment,
+                deletions: &landed.deletions,
+                delete_files: landed.delete_files.as_deref(),
+                first_row_ids: &landed.first_row_ids,
+            });
+        }
+        target.index.settle(changes.last_segment).await
+    }
+
     async fn plan(&self, member: &Member, seal: &Seal) -> Result<Plan> {
         match &member.work {
             Work::Live(Some(changes)) => self.plan_main(&member.target, changes, seal).await,
-            Work::Copying(_, Some(staged)) => Ok(Plan {
-                commit: staged.build(&self.context.storage, &member.target.table(), seal).await?,
-                main: None,
-            }),
+            Work::Copying(_, Some(staged)) => {
+                Ok(Plan { commit: staged.build(&self.context, &member.target.table(), seal).await?, main: None })
+            }
             _ => Err(Error::bug("an idle table is being committed")),
         }
     }
 
     async fn plan_main(&self, target: &Target, changes: &Changes, seal: &Seal) -> Result<Plan> {
-        let mut files = changes.data_files().await?;
-        let (deletions, delete_files) = changes.resolve(&self.context, target).await?;
-        let delete_locations = delete_files.iter().map(|file| file.file_path().to_owned()).collect();
-        files.extend(delete_files);
+        let parent = if changes.cleared_at.is_some() { Parent::Replace } else { Parent::Extend };
+        let mut draft = SnapshotDraft::new(MAIN_BRANCH, parent, changes.files().await?);
+        let Resolved { deletions, files, superseded } = changes.resolve(&self.context, target).await?;
+        for (spec, file) in files {
+            match spec {
+                Some(id) => draft.files_of_specs.push((id, file)),
+                None => draft.files.push(file),
+            }
+        }
+        let added = draft.files.iter().chain(draft.files_of_specs.iter().map(|(_, file)| file));
+        let added = added.filter(|file| file.content_type() != DataContentType::Data).map(file_id);
+        let delete_files = superseded.is_none().then(|| added.collect());
 
         let base = target.table();
-        let parent = if changes.cleared_at.is_some() { Parent::Replace } else { Parent::Extend };
-        let mut draft = SnapshotDraft::new(MAIN_BRANCH, parent, files);
-        draft.summary = seal::summary(seal.checkpoint, &seal.floor)?;
+        draft.version = changes.mapping.origin.encoding.format_version.max(base.metadata().format_version());
+        (draft.superseded, draft.summary) = (superseded, seal::summary(seal.checkpoint, &seal.floor)?);
+        let first_row_ids = draft.first_row_ids(&base);
+        let numbers_old_rows = (draft.version, parent) == (FormatVersion::V3, Parent::Extend)
+            && base.metadata().current_snapshot().is_some_and(|head| head.first_row_id().is_none());
         let (origin, stored) = (&changes.mapping.origin, Origin::read(&base)?);
         let is_redefined = parent == Parent::Replace || stored.as_ref() != Some(origin);
         if is_redefined {
@@ -199,7 +225,7 @@ impl Committer {
             sequence_number: base.metadata().next_sequence_number(),
         };
 
-        let mut commit = draft.build(&self.context.storage, &base).await?;
+        let mut commit = draft.build(&self.context.storage, &self.context.workers, &base).await?;
         commit.updates.push(progress.to_update()?);
         if is_redefined {
             let unset = stored.into_iter().flat_map(|stored| stored.properties.into_keys());
@@ -208,7 +234,7 @@ impl Committer {
             commit.updates.extend([TableUpdate::RemoveProperties { removals }, TableUpdate::SetProperties { updates }]);
         }
         staging::end(&mut commit);
-        Ok(Plan { commit, main: Some((progress, deletions, delete_locations)) })
+        Ok(Plan { commit, main: Some(MainPlan { progress, deletions, delete_files, first_row_ids, numbers_old_rows }) })
     }
 }
 
@@ -230,7 +256,7 @@ fn copies(cut: &Cut, checkpoint: u64) -> Result<BTreeMap<Uuid, Option<u64>>> {
 /// Each live member with the record that it has, or will have once the plans land.
 fn listing(cut: &Cut, plans: &[Plan]) -> Result<Vec<(Table, Progress)>> {
     let planned: HashMap<_, _> =
-        plans.iter().filter_map(|plan| Some((plan.commit.base.name(), &plan.main.as_ref()?.0))).collect();
+        plans.iter().filter_map(|plan| Some((plan.commit.base.name(), &plan.main.as_ref()?.progress))).collect();
     let list = |member: &Member| {
         let table = member.target.table();
         let progress = match planned.get(table.name()) {

@@ -9,6 +9,7 @@ use uuid::Uuid;
 use super::{find_pipeline, history};
 use crate::lake::records::{Record, Seal, Stamp, stamps};
 use crate::lake::{CommitOutcome, Lake, Parent, SnapshotDraft, Table};
+use crate::resources::Workers;
 
 /// One process's hold on one pipeline.
 #[derive(Clone)]
@@ -53,8 +54,8 @@ impl Author {
             if seal.stamp.epoch > self.epoch {
                 return Err(self.rival(seal.stamp.epoch));
             }
-            let mut commit =
-                SnapshotDraft::new(MAIN_BRANCH, Parent::Extend, Vec::new()).build(self.lake.storage(), &seals).await?;
+            let draft = SnapshotDraft::new(MAIN_BRANCH, Parent::Extend, Vec::new());
+            let mut commit = draft.build(self.lake.storage(), &Workers::new(), &seals).await?;
             commit.updates.push(Seal { stamp: self.stamp(), ..seal }.to_update()?);
             if retries.judge(self.lake.catalog().commit(vec![commit]).await?).await?.is_some() {
                 return Ok(());

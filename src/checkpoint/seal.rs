@@ -3,17 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow_array::cast::AsArray;
-use arrow_array::types::Int64Type;
 use frazil_connector_api::{BatchBuilder, Cell, Column, ColumnType, Context, Op, Result, TableName, TableSchema};
-use futures::TryStreamExt;
-use iceberg::spec::{DataContentType, Datum, MAIN_BRANCH};
+use iceberg::spec::{DataContentType, MAIN_BRANCH};
 use uuid::Uuid;
 
 use crate::lake::records::{Progress, Record, Seal};
 use crate::lake::{FileWriter, Parent, SnapshotDraft, Storage, Table, TableCommit};
 use crate::mapping::Mapping;
-use crate::reader::Scan;
+use crate::reader::sealed_members;
 use crate::writer::WriteContext;
 
 const COLUMNS: [(&str, ColumnType); 11] = [
@@ -29,8 +26,6 @@ const COLUMNS: [(&str, ColumnType); 11] = [
     ("table_checkpoint", ColumnType::Long),
     ("table_position", ColumnType::String),
 ];
-/// The field id of `checkpoint`.
-const CHECKPOINT_FIELD: i32 = 1;
 
 pub(super) fn mapping(name: TableName) -> Result<Mapping> {
     let columns = COLUMNS.into_iter().map(|(name, column_type)| Column::new(name, column_type)).collect();
@@ -85,29 +80,13 @@ pub(super) async fn build(
     if let Some(moved) = seal.notes.moved.as_ref().filter(|moved| moved.to == seal.floor.source) {
         draft.summary.insert("frazil.moved-from".into(), moved.from.to_string());
     }
-    let mut commit = draft.build(storage, seals).await?;
+    let mut commit = draft.build(storage, &context.workers, seals).await?;
     commit.updates.push(seal.to_update()?);
     Ok(commit)
 }
 
 /// The uuids of that seal's members, each with the checkpoint of its listed snapshot. `None` if its rows are gone.
 pub(super) async fn members(storage: &Storage, seals: &Table, seal: &Seal) -> Result<Option<HashMap<Uuid, u64>>> {
-    let number = seal.checkpoint as i64;
-    let scan =
-        Scan::new(storage, seals).columns(["checkpoint", "table_uuid", "table_checkpoint"].map(String::from).to_vec());
-    let may_hold = |file: &iceberg::spec::DataFile| {
-        file.upper_bounds().get(&CHECKPOINT_FIELD).is_none_or(|most| *most >= Datum::long(number))
-    };
-    let mut batches = scan.stream_files(may_hold).await?;
-    let mut members = None;
-    while let Some(batch) = batches.try_next().await? {
-        let numbers = |column: usize| batch.column(column).as_primitive::<Int64Type>();
-        for (checkpoint, uuid, listed) in itertools::izip!(numbers(0), batch.column(1).as_string::<i32>(), numbers(2)) {
-            if checkpoint == Some(number) {
-                let member = uuid.and_then(|uuid| uuid.parse().ok()).zip(listed.map(|listed| listed as u64));
-                members.get_or_insert_with(HashMap::new).extend(member);
-            }
-        }
-    }
-    Ok(members)
+    let members = sealed_members(storage, seals, seal.checkpoint).await?;
+    Ok(members.map(|members| members.into_iter().map(|(uuid, member)| (uuid, member.checkpoint)).collect()))
 }

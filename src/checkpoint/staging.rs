@@ -8,9 +8,10 @@ use iceberg::TableUpdate;
 use iceberg::spec::{DataFile, MAIN_BRANCH, Struct};
 
 use crate::lake::records::{CopyPlan, Record, STAGING_BRANCH, Seal, Staging};
-use crate::lake::{Parent, SnapshotDraft, Storage, Table, TableCommit, repartitioned};
+use crate::lake::{Parent, SnapshotDraft, Table, TableCommit, repartitioned};
 use crate::mapping::Mapping;
 use crate::resources::Task;
+use crate::writer::WriteContext;
 
 /// A copy's part of one checkpoint.
 pub(crate) struct Staged {
@@ -25,7 +26,7 @@ pub(crate) struct Staged {
 }
 
 impl Staged {
-    pub(super) async fn build(&self, storage: &Storage, base: &Table, seal: &Seal) -> Result<TableCommit> {
+    pub(super) async fn build(&self, context: &WriteContext, base: &Table, seal: &Seal) -> Result<TableCommit> {
         let mut files: Vec<_> =
             self.chunks.iter().map(|file| repartitioned(file, Struct::empty())).collect::<Result<_>>()?;
         files.extend(futures::future::try_join_all(self.changes.clone()).await?.into_iter().flatten());
@@ -38,7 +39,7 @@ impl Staged {
             checkpoint: seal.checkpoint,
             copy: self.plan.clone().map(|plan| (self.mapping.origin.clone(), plan)),
         };
-        let mut commit = draft.build(storage, base).await?;
+        let mut commit = draft.build(&context.storage, &context.workers, base).await?;
         commit.require_head(MAIN_BRANCH);
         commit.updates.push(record.to_update()?);
         if self.is_first && base.head(STAGING_BRANCH).is_some() {

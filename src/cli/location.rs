@@ -7,7 +7,7 @@ use frazil_connector_api::{Error, Result};
 
 use super::text::shell_word;
 use crate::config::{Draft, LakeSection, Secrets, redact};
-use crate::lake::Lake;
+use crate::lake::{Lake, Storage, Table};
 
 #[derive(Args)]
 pub(super) struct PipelineArgs {
@@ -36,6 +36,39 @@ pub(super) struct SelectionArgs {
     /// The key of every table that the document gives none
     #[arg(long, value_name = "COL[,COL]", value_delimiter = ',')]
     key: Vec<String>,
+}
+
+#[derive(Args)]
+pub(super) struct TableArgs {
+    /// The lake's folder, or a pipeline document; alone, any table's metadata.json
+    #[arg(value_name = "LAKE|METADATA.json")]
+    first: String,
+
+    /// The table, as NAMESPACE.NAME
+    table: Option<String>,
+}
+
+impl TableArgs {
+    /// With its lake, if it was named in one.
+    pub async fn open(&self) -> Result<(Option<Lake>, Storage, Table)> {
+        let (path, storage) = (Path::new(&self.first), Storage::local());
+        if let Some(name) = &self.table {
+            let lake = open_lake(path).await?;
+            let (storage, table) = (lake.storage().clone(), lake.find(name).await?);
+            return Ok((Some(lake), storage, table));
+        }
+        if path.is_dir() || self.first.ends_with(".yaml") || self.first.ends_with(".yml") {
+            return Err(Error::usage("no table is named")
+                .remedy("add one after the lake, such as public.orders; or give the path of a table's metadata.json"));
+        }
+        if !self.first.contains(':') && !path.exists() {
+            return Err(
+                Error::stop(format!("there is no file {path:?}")).remedy("give the path of a table's metadata.json")
+            );
+        }
+        let table = Table::open(&storage, &self.first).await?;
+        Ok((None, storage, table))
+    }
 }
 
 impl SelectionArgs {

@@ -1,13 +1,17 @@
 //! The command line. Results go to standard output; logs, progress and errors to standard error.
 
+mod changes;
 mod check;
 mod drop;
 mod formats;
 mod location;
+mod output;
 mod position;
 mod progress;
 mod run;
 mod scan;
+mod signals;
+mod spelling;
 mod tables;
 mod text;
 mod verify;
@@ -31,6 +35,7 @@ use crate::config::redact;
   frazil run postgres://app@db/shop ./lake
   frazil tables ./lake
   frazil scan ./lake public.orders --limit 10
+  frazil changes ./lake public.orders --follow
   frazil verify postgres://app@db/shop ./lake"
 )]
 struct Cli {
@@ -45,6 +50,7 @@ enum Command {
     Verify(verify::Verify),
     Tables(tables::Tables),
     Scan(scan::Scan),
+    Changes(changes::Changes),
     Position(position::Position),
     Drop(drop::Drop),
 }
@@ -71,6 +77,7 @@ pub fn main() -> ExitCode {
                 Command::Position(command) => command.execute().await.map(|()| ExitCode::SUCCESS),
                 Command::Tables(command) => command.execute().await.map(|()| ExitCode::SUCCESS),
                 Command::Scan(command) => command.execute().await.map(|()| ExitCode::SUCCESS),
+                Command::Changes(command) => command.execute().await.map(|()| ExitCode::SUCCESS),
                 Command::Drop(command) => command.execute().await.map(|()| ExitCode::SUCCESS),
             }
         });

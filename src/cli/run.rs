@@ -4,12 +4,11 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use frazil_connector_api::{Context, ErrorKind, Purpose, Result};
+use frazil_connector_api::{ErrorKind, Purpose, Result};
 use indicatif::MultiProgress;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
 use super::location::{PipelineArgs, SelectionArgs};
+use super::signals::stop_on_signal;
 use super::text::{self, count, counted, program, shell_word};
 use super::{note, print, progress, report};
 use crate::lake::records::OWN_NAMESPACE;
@@ -44,7 +43,10 @@ impl Run {
         let document = self.selection.apply(self.pipeline.draft()?)?.finish()?;
         let lake = document.lake.path.display().to_string();
 
-        let stop = stop_on_signal()?;
+        let stop = stop_on_signal(
+            "stopping after a last checkpoint",
+            "stopped without a last checkpoint; the next run goes on from the one before",
+        )?;
         let secrets = self.pipeline.secrets();
         let purpose = if self.copy_only { Purpose::CopyOnly } else { Purpose::Follow };
         let Some(pipeline) =
@@ -70,33 +72,13 @@ impl Run {
     }
 }
 
-/// The first signal asks for a last checkpoint. A second ends the process at once, which loses nothing either.
-fn stop_on_signal() -> Result<CancellationToken> {
-    let stop = CancellationToken::new();
-    let mut terminate = signal(SignalKind::terminate()).context("cannot listen for signals")?;
-    let mut interrupt = signal(SignalKind::interrupt()).context("cannot listen for signals")?;
-    let cancel = stop.clone();
-    tokio::spawn(async move {
-        loop {
-            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-            if cancel.is_cancelled() {
-                note("error: stopped without a last checkpoint; the next run goes on from the one before");
-                std::process::exit(1);
-            }
-            tracing::info!("stopping after a last checkpoint");
-            cancel.cancel();
-        }
-    });
-    Ok(stop)
-}
-
 fn summary(report: &Report, lake: &str, elapsed: Duration) -> String {
     let mut text = String::new();
     if !report.tables.is_empty() {
         let rows = report.tables.iter().map(|(name, table)| {
             let done = table.committed;
-            let numbers = [table.rows, done.copied, done.inserts, done.updates, done.deletes].map(count);
-            [name.to_string()].into_iter().chain(numbers).collect()
+            let numbers = [done.copied, done.inserts, done.updates, done.deletes].map(count);
+            [name.to_string(), table.rows.map_or("-".into(), count)].into_iter().chain(numbers).collect()
         });
         let headings =
             ["TABLE", "ROWS", "COPIED", "INSERTS", "UPDATES", "DELETES"].map(|heading| (heading, heading != "TABLE"));

@@ -1,110 +1,80 @@
 //! `frazil scan`
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
-
 use clap::Args;
 use frazil_connector_api::{Error, Result};
-use futures::TryStreamExt;
 
-use super::formats::{self, Format};
-use super::location::open_lake;
+use super::location::TableArgs;
+use super::output::RowArgs;
 use crate::lake::records::{Owner, Progress, Record};
 use crate::reader;
 
 /// Print a table's rows, with its deletes applied
 #[derive(Args)]
 #[command(after_help = "Examples:
-  frazil scan ./lake public.orders --limit 10
+  frazil scan ./lake public.orders --where \"status = 'paid'\" --limit 10
   frazil scan ./lake public.orders --columns id,total --format csv
-  frazil scan ./lake public.orders --output orders.parquet")]
+  frazil scan ./lake public.orders --checkpoint 42 --output orders.parquet
+  frazil scan warehouse/sales/orders/metadata/v7.metadata.json")]
 pub(super) struct Scan {
-    /// The lake's folder, or a pipeline document
-    lake: PathBuf,
-
-    /// The table, as NAMESPACE.NAME
-    table: String,
-
-    /// Only these columns, in this order
-    #[arg(long, value_name = "COL[,COL]", value_delimiter = ',')]
-    columns: Vec<String>,
-
-    /// At most this many rows
-    #[arg(long, value_name = "N")]
-    limit: Option<usize>,
+    #[command(flatten)]
+    table: TableArgs,
 
     /// Read this snapshot instead of the current one
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", group = "when", allow_negative_numbers = true)]
     snapshot: Option<i64>,
 
-    /// [default: by the extension of --output, or else table]
-    #[arg(long)]
-    format: Option<Format>,
+    /// Read the snapshot that was current at this time, which is UTC unless it has an offset
+    #[arg(long, value_name = "TIME", group = "when")]
+    as_of: Option<String>,
 
-    /// Write to this file instead of standard output
-    #[arg(long, value_name = "FILE")]
-    output: Option<PathBuf>,
+    /// Read the snapshot that this checkpoint lists, which is the same cut of the source for every table
+    #[arg(long, value_name = "N", group = "when")]
+    checkpoint: Option<u64>,
+
+    #[command(flatten)]
+    rows: RowArgs,
+
+    /// Print rows as they are ready, which is faster for files with very large row groups
+    #[arg(long)]
+    any_order: bool,
 }
 
 impl Scan {
     pub async fn execute(self) -> Result<()> {
-        let lake = open_lake(&self.lake).await?;
-        let table = lake.find(&self.table).await?;
-        let mut scan = reader::Scan::new(lake.storage(), &table);
-        if let Some(id) = self.snapshot {
-            scan = scan.snapshot(id)?;
-        } else if Owner::read(&table)?.is_some()
-            && Progress::read(&table)?.is_none()
-            && table.metadata().current_snapshot().is_none()
-        {
-            return Err(Error::stop(format!("{} has not had its first checkpoint", table.name()))
-                .remedy("let `frazil run` finish copying it"));
+        let mut scan = self.at_its_time().await?.memory(self.rows.memory);
+        if !self.rows.columns.is_empty() {
+            scan = scan.columns(self.rows.columns.clone());
         }
-        if !self.columns.is_empty() {
-            scan = scan.columns(self.columns.clone());
+        if let Some(filter) = &self.rows.filter {
+            scan = scan.filter(filter);
         }
-        let format = self.format.or_else(|| self.output.as_deref().and_then(Format::of_path)).unwrap_or(Format::Table);
-        match &self.output {
-            Some(path) if path.exists() && !path.is_file() => {
-                let device =
-                    std::fs::File::options().write(true).open(path).map_err(|error| unwritable(path, error))?;
-                self.write(scan, format, device).await
-            }
-            // The file appears only when it is whole.
-            Some(path) => {
-                let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-                let readable = std::os::unix::fs::PermissionsExt::from_mode(0o666);
-                let draft = tempfile::Builder::new()
-                    .permissions(readable)
-                    .tempfile_in(folder)
-                    .map_err(|error| unwritable(path, error))?;
-                self.write(scan, format, draft.as_file()).await?;
-                draft.persist(path).map(drop).map_err(|error| unwritable(path, error))
-            }
-            None if format.is_binary() && std::io::IsTerminal::is_terminal(&std::io::stdout()) => {
-                Err(Error::usage("that format is not text")
-                    .remedy("add `--output FILE`, or pipe it to another program"))
-            }
-            None => self.write(scan, format, std::io::stdout()).await,
+        if self.any_order {
+            scan = scan.in_any_order();
         }
+        let (schema, batches) = (scan.schema()?, scan.clone().stream().await?);
+        let mut output = self.rows.open(schema, false)?;
+        output.write(batches).await?;
+        output.finish().inspect(|()| self.rows.report(scan.reads()))
     }
 
-    async fn write(&self, scan: reader::Scan, format: Format, out: impl Write + Send) -> Result<()> {
-        let mut sink = formats::Sink::new(format, scan.schema()?, out)?;
-        let mut batches = scan.stream().await?;
-        let mut wanted = self.limit.unwrap_or(usize::MAX);
-        while wanted > 0
-            && !sink.is_closed()
-            && let Some(batch) = batches.try_next().await?
-        {
-            let rows = batch.num_rows().min(wanted);
-            wanted -= rows;
-            sink.write(&batch.slice(0, rows))?;
+    async fn at_its_time(&self) -> Result<reader::Scan> {
+        let time = self.as_of.as_deref().map(reader::parse_time).transpose()?;
+        let (lake, storage, table) = self.table.open().await?;
+        let scan = reader::Scan::new(&storage, &table);
+        match (self.snapshot, time, self.checkpoint, lake) {
+            (Some(id), ..) => scan.snapshot(id),
+            (_, Some(time), ..) => scan.as_of(time),
+            (.., Some(checkpoint), Some(lake)) => reader::Scan::of_checkpoint(&lake, &table, checkpoint).await,
+            (.., Some(_), None) => Err(Error::usage("a metadata file does not say what a checkpoint lists")
+                .remedy("name the lake and the table, or use `--snapshot`")),
+            _ if Owner::read(&table)?.is_some()
+                && Progress::read(&table)?.is_none()
+                && table.metadata().current_snapshot().is_none() =>
+            {
+                Err(Error::stop(format!("{} has not had its first checkpoint", table.name()))
+                    .remedy("let `frazil run` finish copying it"))
+            }
+            _ => Ok(scan),
         }
-        sink.finish()
     }
-}
-
-fn unwritable(path: &Path, error: impl std::fmt::Display) -> Error {
-    Error::stop(format!("cannot write {path:?}: {error}")).remedy("name a file in a folder that this user may write to")
 }

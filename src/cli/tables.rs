@@ -59,6 +59,7 @@ struct Overview {
 struct Detail {
     #[serde(flatten)]
     overview: Overview,
+    format_version: u8,
     columns: Vec<ColumnDetail>,
     partition_by: Vec<String>,
     snapshots: Vec<SnapshotDetail>,
@@ -166,7 +167,13 @@ fn detail(table: &Table, overview: Overview) -> Detail {
     let terms = metadata.default_partition_spec().fields().iter();
     let terms =
         terms.map(|term| format!("{}({})", term.transform, schema.name_by_field_id(term.source_id).unwrap_or("?")));
-    Detail { overview, columns: columns.collect(), partition_by: terms.collect(), snapshots: snapshots.collect() }
+    Detail {
+        overview,
+        format_version: metadata.format_version() as u8,
+        columns: columns.collect(),
+        partition_by: terms.collect(),
+        snapshots: snapshots.collect(),
+    }
 }
 
 fn list(overviews: &[Overview]) -> String {
@@ -204,14 +211,18 @@ fn describe(detail: &Detail) -> String {
         let figure = |key: &str| snapshot.summary.get(key).and_then(|text| text.parse().ok()).unwrap_or(0);
         vec![
             snapshot.snapshot_id.to_string(),
-            snapshot.committed_at.map(|time| time.to_rfc3339_opts(SecondsFormat::Secs, true)).unwrap_or_default(),
+            snapshot.committed_at.map(|time| time.to_rfc3339_opts(SecondsFormat::Millis, true)).unwrap_or_default(),
             snapshot.operation.clone(),
             snapshot.summary.get("frazil.checkpoint").cloned().unwrap_or_else(|| "-".into()),
             count(figure("added-records")),
-            count(
-                figure("added-position-deletes")
-                    + figure("deleted-records").saturating_sub(figure("removed-position-deletes")),
-            ),
+            // An equality delete may name any number of rows, so a snapshot with one says nothing of how many went.
+            match figure("added-equality-deletes") + figure("removed-equality-deletes") {
+                0 => count(
+                    (figure("added-position-deletes") + figure("deleted-records"))
+                        .saturating_sub(figure("removed-position-deletes")),
+                ),
+                _ => "-".into(),
+            },
         ]
     });
     let partitioning = (!detail.partition_by.is_empty())
@@ -221,7 +232,8 @@ fn describe(detail: &Detail) -> String {
         list(std::slice::from_ref(&detail.overview)),
         text::columns([("COLUMN", false), ("TYPE", false), ("", false)], columns),
         text::columns(headings.into_iter().enumerate().map(|(index, heading)| (heading, index > 2)), snapshots),
-        partitioning.unwrap_or_default() + &format!("Metadata: {}", detail.overview.metadata_location),
+        partitioning.unwrap_or_default()
+            + &format!("Format: {}\nMetadata: {}", detail.format_version, detail.overview.metadata_location),
     ]
     .join("\n\n")
 }

@@ -16,7 +16,7 @@ pub use self::load::Draft;
 pub use self::partition::PartitionTerm;
 pub use self::secret::{Secrets, SourceUrl, redact};
 pub(crate) use self::table::Layout;
-pub use self::table::{Mode, OnBadValue, TableOptions};
+pub use self::table::{Deletes, Mode, OnBadValue, TableOptions};
 
 /// Below this, the writer's files would be too small to be of use.
 const MIN_MEMORY_BYTES: usize = 64 << 20;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use frazil_connector_api::{ColumnType, Error, Finding, TableName, TablePattern, TableSchema, Wishes};
+use iceberg::spec::FormatVersion;
 use serde::{Deserialize, Serialize};
 
 use super::{Document, PartitionTerm, secret, values};
@@ -26,6 +27,11 @@ pub struct TableOptions {
     pub key: Option<Vec<String>>,
     /// What becomes of old versions of rows.
     pub mode: Option<Mode>,
+    /// How committed rows are deleted.
+    pub deletes: Option<Deletes>,
+    /// Iceberg's format, 2 or 3.
+    #[serde(deserialize_with = "values::format_version")]
+    pub format_version: Option<FormatVersion>,
     /// How the lake table is partitioned.
     #[serde(deserialize_with = "values::partitioning")]
     pub partition_by: Option<Vec<PartitionTerm>>,
@@ -61,6 +67,17 @@ pub enum Mode {
     SoftDelete,
     /// Every change is a row, with its `_change_type`.
     Log,
+}
+
+/// The values of `deletes`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Deletes {
+    /// By file and row, which the key index gives. In format 3 these are deletion vectors.
+    #[default]
+    Position,
+    /// By key, which leaves it to each reader to find the rows.
+    Equality,
 }
 
 /// The values of `on_bad_value`.
@@ -120,6 +137,9 @@ impl TableOptions {
         let is_reserved = |key: &String| {
             key.starts_with("frazil.") || iceberg::spec::TableProperties::RESERVED_PROPERTIES.contains(&key.as_str())
         };
+        if self.properties.contains_key("format-version") {
+            return wrong("properties", "it sets the format version", "use the option `format_version`");
+        }
         if self.properties.keys().any(is_reserved) {
             return wrong("properties", "it sets one that Frazil or Iceberg keeps for itself", "remove that property");
         }
@@ -180,6 +200,14 @@ impl Document {
             metadata_columns: mode == Mode::Log || options.clone().find_map(|o| o.metadata_columns).unwrap_or(false),
             columns,
         }
+    }
+
+    pub(crate) fn deletes(&self, table: &TableName) -> Option<Deletes> {
+        self.options(table).find_map(|options| options.deletes)
+    }
+
+    pub(crate) fn format_version(&self, table: &TableName) -> Option<FormatVersion> {
+        self.options(table).find_map(|options| options.format_version)
     }
 
     pub(crate) fn properties(&self, table: &TableName) -> BTreeMap<String, String> {

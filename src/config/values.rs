@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use frazil_connector_api::{ColumnType, TablePattern};
+use iceberg::spec::FormatVersion;
 use itertools::Itertools;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
@@ -39,6 +40,14 @@ pub(super) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Dur
     let duration = Value::deserialize(deserializer)?.as_str().and_then(|text| humantime::parse_duration(text).ok());
     let duration = duration.filter(|duration| allowed.contains(duration));
     duration.ok_or_else(|| Error::custom("expected a duration with its unit, such as 10s, from 1ms to 7d"))
+}
+
+pub(super) fn format_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<FormatVersion>, D::Error> {
+    match Value::deserialize(deserializer)?.to_string().trim_matches('"') {
+        "2" => Ok(Some(FormatVersion::V2)),
+        "3" => Ok(Some(FormatVersion::V3)),
+        _ => Err(Error::custom("expected 2 or 3")),
+    }
 }
 
 pub(super) fn pattern<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<TablePattern>, D::Error> {

@@ -57,10 +57,10 @@ impl Job {
     /// Takes up the chunks that an earlier process has staged. The branch lists them without their partitions.
     pub async fn adopt(&self, segment: SegmentNumber, mut files: Vec<DataFile>) -> Result<Vec<DataFile>> {
         let (context, mapping) = (&self.copier.context, &self.mapping);
-        let (projection, first_row) = (mapping.projection(mapping.partition_sources())?, [0].into());
+        let projection = mapping.projection(mapping.partition_sources())?;
         for file in files.iter_mut().filter(|_| mapping.is_partitioned()) {
             let mut rows =
-                read_file(&context.storage, &context.workers, &(&*file).into(), &projection, Rows::Only(&first_row))
+                read_file(&context.storage, &context.workers, &(&*file).into(), &projection, Rows::Only([0].into()))
                     .await?;
             let row = rows.try_next().await?.ok_or_else(|| Error::bug(format!("{} has no rows", file.file_path())))?;
             *file = repartitioned(file, partition_of(&mapping.partition_values(row.columns().iter())?, 0)?)?;

@@ -7,13 +7,13 @@ use frazil_connector_api::{ChangeBatch, Error, ErrorKind, Place, Result};
 use futures::future::Shared;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use iceberg::spec::DataFile;
+use iceberg::spec::{DataFile, Struct};
 
 use super::{Copied, Copier, Lease, Notice, changes};
 use crate::checkpoint::Staged;
 use crate::config::Mode;
-use crate::lake::live_entries;
 use crate::lake::records::{CopyPlan, STAGING_BRANCH};
+use crate::lake::{live_files, live_manifests, repartitioned};
 use crate::mapping::Mapping;
 use crate::resources::{Reservation, Task};
 use crate::writer::{Segment, TableWriter, Target};
@@ -71,8 +71,10 @@ impl Stage {
         let (mut state, mut chunks, table) = (State::default(), Vec::new(), target.table());
         if let Some(head) = table.metadata().snapshot_for_ref(STAGING_BRANCH).filter(|_| resumed.is_some()) {
             // A manifest keeps the order in which its files were added.
-            for entry in live_entries(&copier.context.storage, table.metadata(), head).await? {
-                match entry.data_file {
+            let (storage, workers) = (&copier.context.storage, &copier.context.workers);
+            for listed in live_files(storage, workers, &table, live_manifests(storage, &table, head).await?).await? {
+                // It may have inherited row ids on that branch, and gets others on `main`.
+                match repartitioned(&listed.file, Struct::empty())? {
                     file if changes::is_changes(&file) => {
                         state.parts.push(futures::future::ok(Some(file)).boxed().shared())
                     }

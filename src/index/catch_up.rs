@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use frazil_connector_api::{Error, Result};
+use frazil_connector_api::Result;
 use futures::{StreamExt, TryStreamExt};
-use iceberg::spec::Schema;
+use iceberg::spec::{DataContentType, Schema};
 use roaring::RoaringBitmap;
 
 use super::{Entry, IndexedFile, KeyIndex, Level, SegmentNumber, Standing, View};
-use crate::lake::{Storage, Table};
-use crate::reader::{FileRef, LiveFile, Projection, Rows, SnapshotFiles, read_file};
+use crate::lake::{Listed, Storage, Table, file_id};
+use crate::reader::{FileRef, LiveFile, Projection, Reader, Rows, read_file};
 
 /// A file with more rows than this gets several runs.
 const MAX_RUN_ENTRIES: usize = 1 << 19;
@@ -25,27 +25,34 @@ impl KeyIndex {
     pub async fn catch_up(&self, storage: &Storage, table: &Table) -> Result<usize> {
         let (shared, snapshot) = (&self.shared, table.metadata().current_snapshot());
         let snapshot_id = snapshot.map(|snapshot| snapshot.snapshot_id());
-        if shared.state().level.as_ref().is_some_and(|level| level.snapshot_id == snapshot_id) {
+        if !self.has_committed() || shared.state().level.as_ref().is_some_and(|level| level.snapshot_id == snapshot_id)
+        {
             return Ok(0);
         }
-        let _upkeep = shared.upkeep.lock().await;
-        let mut files = SnapshotFiles::load(storage, table, snapshot.map(|snapshot| &**snapshot)).await?;
-        let delete_files: HashSet<_> = files.deletes.iter().map(|entry| entry.file_path().to_owned()).collect();
+        let (_upkeep, reader) = (shared.upkeep.lock().await, Reader::new(storage, &shared.workers, table));
+        let mut files = reader.files(snapshot.map(AsRef::as_ref)).await?;
+        let delete_files: HashSet<_> = files.deletes.iter().map(|delete| file_id(&delete.file)).collect();
         let (view, old_level) = (shared.view(), shared.state().level.take());
         let known: HashMap<_, _> =
             view.files.iter().map(|(number, file)| (&*file.file.location, (*number, file))).collect();
 
-        // The deletes that we have stay good if none has gone and no old data file has come back.
-        let still_good = old_level.as_ref().filter(|level| {
-            let is_known_or_new = |entry: &iceberg::spec::ManifestEntry| {
-                known.contains_key(entry.file_path()) || entry.file_sequence_number > Some(level.sequence_number)
+        // The deletes that we have stay good if none has gone, and none can apply to a data file that we lack: an old
+        // one that has come back, or a new one of rows that are older than an equality delete.
+        let has_equality =
+            files.deletes.iter().any(|delete| delete.file.content_type() == DataContentType::EqualityDeletes);
+        let still_good = old_level.as_ref().and_then(|level| {
+            let is_known_or_new = |data: &Arc<Listed>| {
+                let is_new = data.file_sequence_number > level.sequence_number;
+                known.contains_key(data.file.file_path())
+                    || (is_new && (!has_equality || data.sequence_number >= level.sequence_number))
             };
-            level.delete_files.is_subset(&delete_files) && files.data.iter().all(is_known_or_new)
+            let applied = level.delete_files.as_ref()?;
+            (applied.is_subset(&delete_files) && files.data.iter().all(is_known_or_new)).then_some(applied)
         });
-        files.deletes.retain(|entry| still_good.is_none_or(|level| !level.delete_files.contains(entry.file_path())));
+        files.deletes.retain(|delete| still_good.is_none_or(|applied| !applied.contains(&file_id(&delete.file))));
 
         let (mut committed, mut unindexed, mut is_suspect) = (BTreeMap::new(), Vec::new(), old_level.is_none());
-        for LiveFile { file, mut deleted } in files.apply_deletes(storage, &shared.workers).await? {
+        for LiveFile { file, mut deleted } in reader.apply_deletes(files).await? {
             let Some(&(number, indexed)) = known.get(&*file.location) else {
                 unindexed.push((file, Arc::new(deleted)));
                 continue;
@@ -74,7 +81,7 @@ impl KeyIndex {
             files.retain(|number, file| file.standing != Standing::Committed && !spoilt.contains(number));
             files.extend(committed);
             let sequence_number = table.metadata().last_sequence_number();
-            state.level = Some(Level { snapshot_id, sequence_number, delete_files });
+            state.level = Some(Level { snapshot_id, sequence_number, delete_files: Some(delete_files) });
         }
         if count > 0 {
             shared.save().await?;
@@ -149,13 +156,6 @@ impl KeyIndex {
             if entries.len() >= MAX_RUN_ENTRIES {
                 shared.add_run(vec![(number, std::mem::take(&mut entries))]).await?;
             }
-        }
-        if u64::from(row) != file.rows {
-            return Err(Error::stop(format!(
-                "{} has keys for {row} rows, but its manifest says {}",
-                file.location, file.rows
-            ))
-            .remedy("drop its table from the catalog, and it is copied again"));
         }
         if entries.len() >= SHARED_RUN_ENTRIES {
             shared.add_run(vec![(number, std::mem::take(&mut entries))]).await?;

@@ -1,12 +1,10 @@
 //! Finds the rows that keys name.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
 
 use frazil_connector_api::Result;
-use iceberg::spec::Struct;
-use itertools::Itertools;
 use memmap2::Mmap;
 use roaring::RoaringBitmap;
 
@@ -46,13 +44,25 @@ impl Replaced {
 
 /// Rows to delete, by file number.
 #[derive(Default)]
-pub(crate) struct Deletions(pub(super) BTreeMap<u32, (FileRef, RoaringBitmap)>);
+pub(crate) struct Deletions(pub(super) BTreeMap<u32, (IndexedFile, RoaringBitmap)>);
+
+/// Those of one file.
+pub(crate) struct Deleted<'a> {
+    pub file: &'a FileRef,
+    pub is_committed: bool,
+    pub rows: &'a RoaringBitmap,
+    /// The rows that the table has deleted already.
+    pub earlier: &'a RoaringBitmap,
+}
 
 impl Deletions {
-    /// For each partition, its files in the order that a position delete file wants.
-    pub fn by_partition(&self) -> HashMap<&Struct, Vec<(&str, &RoaringBitmap)>> {
-        let files = self.0.values().sorted_by_key(|(file, _)| &file.location);
-        files.map(|(file, rows)| (&*file.partition, (&*file.location, rows))).into_group_map()
+    pub fn files(&self) -> impl Iterator<Item = Deleted<'_>> {
+        self.0.values().map(|(IndexedFile { file, standing, deleted }, rows)| Deleted {
+            file,
+            is_committed: *standing == Standing::Committed,
+            rows,
+            earlier: deleted,
+        })
     }
 
     pub fn extend(&mut self, other: Self) {
@@ -63,7 +73,7 @@ impl Deletions {
 
     /// False if it was there already.
     fn insert(&mut self, entry: &Entry, file: &IndexedFile) -> bool {
-        self.0.entry(entry.file).or_insert_with(|| (file.file.clone(), RoaringBitmap::new())).1.insert(entry.row)
+        self.0.entry(entry.file).or_insert_with(|| (file.clone(), RoaringBitmap::new())).1.insert(entry.row)
     }
 }
 

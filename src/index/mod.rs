@@ -4,17 +4,18 @@
 //! row is not deleted, so there are no tombstones, and whoever commits to the table, we catch up by reading the keys of
 //! the new files and the new deletes. Files that are written but not yet committed are in it too, as *pending*.
 //!
+//! With equality deletes it has the pending files alone, until something needs a committed row.
+//!
 //! Nothing here is synced. Runs are checksummed, and on opening, each file's live entries are counted against the
 //! table; whatever does not add up is indexed again.
 
 mod catch_up;
-mod hash;
 mod lookup;
 mod merge;
 mod run;
 mod store;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -24,11 +25,11 @@ use roaring::RoaringBitmap;
 use tokio::sync::Notify;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-pub(crate) use self::hash::{KeyHash, KeyHasher};
-pub(crate) use self::lookup::{Deletions, Replaced, Resolver};
+pub(crate) use self::lookup::{Deleted, Deletions, Replaced, Resolver};
 use self::run::Run;
 pub(crate) use self::run::{Entry, cache_failed};
-use crate::reader::FileRef;
+use crate::lake::FileId;
+use crate::reader::{FileRef, KeyHash, KeyHasher};
 use crate::resources::{Task, Workers};
 
 /// Orders a table's pending files: a later segment's rows replace an earlier one's.
@@ -66,7 +67,8 @@ impl View {
 struct Level {
     snapshot_id: Option<i64>,
     sequence_number: i64,
-    delete_files: HashSet<String>,
+    /// Absent when we have not kept track.
+    delete_files: Option<HashSet<FileId>>,
 }
 
 #[derive(Default)]
@@ -76,6 +78,8 @@ struct State {
     fields: Vec<i32>,
     /// `None` until the index has been compared with the table.
     level: Option<Level>,
+    /// Files leave the index when they are committed.
+    is_pending_only: bool,
     next_file: u32,
     next_segment: SegmentNumber,
 }
@@ -126,7 +130,9 @@ pub(crate) struct Commit<'a> {
     /// The segments whose files it added.
     pub segments: std::ops::RangeInclusive<SegmentNumber>,
     pub deletions: &'a Deletions,
-    pub delete_files: &'a [String],
+    /// Those that it added, unless it also removed some.
+    pub delete_files: Option<&'a [FileId]>,
+    pub first_row_ids: &'a HashMap<String, i64>,
 }
 
 impl KeyIndex {
@@ -147,6 +153,20 @@ impl KeyIndex {
         let cancel = CancellationToken::new();
         let merging = workers.spawn(merge::keep_merged(shared.clone(), cancel.clone()));
         Ok(Self { shared, _merging: (Mutex::new(merging), cancel.drop_guard()) })
+    }
+
+    /// Makes a new index one of pending files alone.
+    pub fn leave_out_committed(&self) {
+        self.shared.state().is_pending_only = true;
+    }
+
+    pub fn has_committed(&self) -> bool {
+        !self.shared.state().is_pending_only
+    }
+
+    /// Lets it catch up with the table, and stay level with it. No commit may be under way.
+    pub fn keep_committed(&self) {
+        self.shared.state().is_pending_only = false;
     }
 
     pub fn folder(&self) -> &std::path::Path {
@@ -190,9 +210,15 @@ impl KeyIndex {
     /// Moves on to a snapshot that we committed on the one that the index was level with.
     pub fn apply(&self, commit: &Commit<'_>) {
         let mut state = self.shared.state();
-        let mut delete_files =
-            state.level.take().filter(|_| !commit.clears).map(|level| level.delete_files).unwrap_or_default();
-        delete_files.extend(commit.delete_files.iter().cloned());
+        if state.is_pending_only {
+            return;
+        }
+        let earlier =
+            state.level.take().filter(|_| !commit.clears).map_or(Some(HashSet::new()), |level| level.delete_files);
+        let delete_files = earlier.zip(commit.delete_files).map(|(mut all, added)| {
+            all.extend(added.iter().cloned());
+            all
+        });
         state.level = Some(Level {
             snapshot_id: Some(commit.snapshot_id),
             sequence_number: commit.sequence_number,
@@ -202,6 +228,8 @@ impl KeyIndex {
             let stays = !(commit.clears && file.standing == Standing::Committed);
             if matches!(file.standing, Standing::Pending(segment) if commit.segments.contains(&segment)) {
                 file.standing = Standing::Committed;
+                file.file.first_row_id = commit.first_row_ids.get(&*file.file.location).copied();
+                file.file.sequence_number = Some(commit.sequence_number);
             }
             if let Some((_, rows)) = commit.deletions.0.get(number) {
                 *Arc::make_mut(&mut file.deleted) |= rows;
@@ -210,7 +238,8 @@ impl KeyIndex {
         });
     }
 
-    /// Ends a checkpoint: forgets the pending files up to that segment, which a truncation kept from being committed.
+    /// Ends a checkpoint: forgets the files up to that segment that are still pending. A truncation has kept them from
+    /// being committed, or the index is of pending files alone.
     pub async fn settle(&self, through: SegmentNumber) -> Result<()> {
         let is_kept =
             |file: &IndexedFile| file.standing == Standing::Committed || file.standing > Standing::Pending(through);
@@ -224,11 +253,11 @@ impl KeyIndex {
         self.shared.view().files.values().map(|file| file.file.bytes).sum()
     }
 
-    /// The rows that a scan of the table returns.
-    pub fn committed_rows(&self) -> u64 {
+    /// The rows that a scan of the table returns, if it has them.
+    pub fn committed_rows(&self) -> Option<u64> {
         let view = self.shared.view();
         let committed = view.files.values().filter(|file| file.standing == Standing::Committed);
-        committed.map(|file| file.file.rows - file.deleted.len()).sum()
+        self.has_committed().then(|| committed.map(|file| file.file.rows - file.deleted.len()).sum())
     }
 }
 

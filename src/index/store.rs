@@ -59,8 +59,8 @@ fn load(folder: &Path) -> Option<([u8; 16], State)> {
         return None;
     }
     let files = manifest.files.into_iter().map(|(number, location, bytes, rows)| {
-        // Its partition comes with the first comparison with the table.
-        let file = FileRef { location, bytes, rows, partition: Arc::new(iceberg::spec::Struct::empty()) };
+        // The rest comes with the first comparison with the table.
+        let file = FileRef::new(location, bytes, rows);
         (number, IndexedFile { file, standing: Standing::Committed, deleted: Arc::default() })
     });
     let runs = manifest.runs.into_iter().filter_map(|name| Run::open(folder, name).map(Arc::new));

@@ -7,10 +7,13 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::DataType;
 use frazil_connector_api::{Context, Result};
-use iceberg::metadata_columns::{RESERVED_FIELD_ID_DELETE_FILE_PATH, RESERVED_FIELD_ID_DELETE_FILE_POS};
+use iceberg::metadata_columns::{
+    RESERVED_FIELD_ID_DELETE_FILE_PATH, RESERVED_FIELD_ID_DELETE_FILE_POS, last_updated_sequence_number_field,
+    row_id_field,
+};
 use iceberg::spec::{
-    DataContentType, DataFile, DataFileBuilder, DataFileFormat, NestedField, PrimitiveType, Schema, SchemaRef, Struct,
-    Type,
+    DataContentType, DataFile, DataFileBuilder, DataFileFormat, NestedField, NestedFieldRef, PrimitiveType, Schema,
+    SchemaRef, Struct, Type,
 };
 use object_store::buffered::BufWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
@@ -35,6 +38,12 @@ pub(crate) fn position_delete_schema() -> Result<SchemaRef> {
         NestedField::required(RESERVED_FIELD_ID_DELETE_FILE_POS, "pos", PrimitiveType::Long.into()),
     ];
     Ok(Arc::new(Schema::builder().with_fields(fields.map(Arc::new)).build().or_bug()?))
+}
+
+/// A row's id, and the sequence number of its last change. In a file, NULL means that the row inherits them.
+pub(crate) fn lineage_fields() -> [NestedFieldRef; 2] {
+    [row_id_field(), last_updated_sequence_number_field()]
+        .map(|field| Arc::new(NestedField::optional(field.id, &field.name, PrimitiveType::Long.into())))
 }
 
 pub(crate) struct FileWriter {
@@ -144,6 +153,9 @@ impl FileWriter {
         let (tail, mut file) = self.workers.run(close).await?;
         self.upload(tail).await?;
         self.upload.shutdown().await.map_err(|error| unwritable(&self.location, error))?;
+        if self.content == DataContentType::EqualityDeletes {
+            file.equality_ids(Some(self.schema.as_struct().fields().iter().map(|field| field.id).collect()));
+        }
         file.content(self.content).file_format(DataFileFormat::Parquet).partition(self.partition);
         file.file_path(self.location).file_size_in_bytes(self.uploaded_bytes).build().map(Some).or_bug()
     }
@@ -158,7 +170,7 @@ impl FileWriter {
 
     fn new_encoder(&self, first: &RecordBatch) -> Result<Encoder> {
         // Readers match a delete file to its data files by the bounds of whole paths.
-        let bound_bytes = (self.content == DataContentType::Data).then_some(MAX_BOUND_BYTES);
+        let bound_bytes = (self.content != DataContentType::PositionDeletes).then_some(MAX_BOUND_BYTES);
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::try_new(1).or_bug()?))
             .set_statistics_truncate_length(bound_bytes);
@@ -205,7 +217,7 @@ fn parquet_schema(schema: &Schema, batch: &RecordBatch) -> parquet::errors::Resu
     Ok(SchemaDescriptor::new(Arc::new(root)))
 }
 
-/// The same file of ours, listed under another partition.
+/// The same file of ours, to be listed anew under that partition.
 pub(crate) fn repartitioned(file: &DataFile, partition: Struct) -> Result<DataFile> {
     let mut copy = DataFileBuilder::default();
     copy.content(file.content_type()).file_path(file.file_path().to_owned()).file_format(file.file_format());
@@ -214,7 +226,7 @@ pub(crate) fn repartitioned(file: &DataFile, partition: Struct) -> Result<DataFi
     copy.value_counts(file.value_counts().clone()).null_value_counts(file.null_value_counts().clone());
     copy.nan_value_counts(file.nan_value_counts().clone());
     copy.lower_bounds(file.lower_bounds().clone()).upper_bounds(file.upper_bounds().clone());
-    copy.partition(partition).build().or_bug()
+    copy.equality_ids(file.equality_ids()).partition(partition).build().or_bug()
 }
 
 /// Whether a sample of the column repeats itself enough for a dictionary to pay. Building one that is then given up

@@ -3,14 +3,20 @@
 //! Nothing here knows of changes or checkpoints. The `iceberg` crate supplies the formats; it has no action that
 //! commits delete files, so snapshots are put together here.
 
+mod avro;
 mod catalog;
 mod file_writer;
+mod manifest_writer;
 mod manifests;
+mod metadata;
 pub(crate) mod records;
 mod snapshot;
 mod statistics;
 mod storage;
+mod summary;
 mod table;
+mod transform;
+mod vectors;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,12 +24,17 @@ use std::sync::Arc;
 use frazil_connector_api::{Error, Result, TableName};
 
 pub use self::catalog::{Catalog, CommitOutcome, TableCommit};
-pub(crate) use self::file_writer::{FileWriter, position_delete_schema, repartitioned};
-pub(crate) use self::manifests::live_entries;
-pub(crate) use self::snapshot::{Parent, SnapshotDraft, is_same_spec};
+pub(crate) use self::file_writer::{FileWriter, lineage_fields, position_delete_schema, repartitioned};
+pub(crate) use self::manifests::{
+    CONCURRENT_MANIFESTS, FileId, Listed, file_id, live_files, live_manifests, read_manifest, result_type,
+};
+pub(crate) use self::snapshot::{Parent, SnapshotDraft, Superseded, is_same_spec};
 pub use self::storage::Storage;
 pub(crate) use self::storage::recovered;
+pub(crate) use self::summary::{ENGINE, ENGINE_KEY, own_bytes};
 pub use self::table::Table;
+pub(crate) use self::transform::transform;
+pub(crate) use self::vectors::{Vector, decode_vector, write_vectors};
 use crate::config::{LakeSection, redact};
 
 const CATALOG_FILE: &str = "catalog.db";

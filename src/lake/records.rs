@@ -8,13 +8,13 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use frazil_connector_api::{Chunk, Context, Error, Place, Position, Result, TableName, TableSchema};
 use iceberg::TableUpdate;
-use iceberg::spec::Transform;
+use iceberg::spec::{FormatVersion, Transform};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::Table;
-use crate::config::Layout;
+use crate::config::{Deletes, Layout};
 
 /// The namespace of a pipeline's own tables.
 pub(crate) const OWN_NAMESPACE: &str = "frazil";
@@ -124,6 +124,21 @@ pub(crate) struct Origin {
     /// The properties that the document has set.
     #[serde(default)]
     pub properties: BTreeMap<String, String>,
+    #[serde(default)]
+    pub encoding: Encoding,
+}
+
+/// How a table's latest deletes were written. Earlier ones may be of any other kind.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Encoding {
+    pub deletes: Deletes,
+    pub format_version: FormatVersion,
+}
+
+impl Default for Encoding {
+    fn default() -> Self {
+        Self { deletes: Deletes::Position, format_version: FormatVersion::V2 }
+    }
 }
 
 /// A table of the source, with the options that it is stored by.

@@ -1,27 +1,20 @@
 //! Builds one snapshot: its manifests, its manifest list, and the commit that would make it a branch's head.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use frazil_connector_api::{Context, Error, Result};
+use futures::{StreamExt, TryStreamExt};
 use iceberg::spec::{
-    DataContentType, DataFile, MAIN_BRANCH, ManifestContentType, ManifestFile, ManifestListWriter, ManifestWriter,
-    ManifestWriterBuilder, Operation, PartitionSpec, PartitionSpecRef, SchemaRef, Snapshot, SnapshotReference,
-    SnapshotRetention, SnapshotSummaryCollector, Summary, UNASSIGNED_SEQUENCE_NUMBER, UnboundPartitionSpec,
+    DataContentType, DataFile, FormatVersion, MAIN_BRANCH, ManifestContentType, ManifestFile, ManifestListWriter,
+    PartitionSpec, PartitionSpecRef, SchemaRef, Snapshot, SnapshotReference, SnapshotRetention, Struct,
+    UnboundPartitionSpec,
 };
 use iceberg::{TableRequirement, TableUpdate};
 
-use super::manifests::{entries_of, live_manifests};
-use super::{Storage, Table, TableCommit, recovered};
-
-/// Each total in a summary, with the keys of what a snapshot adds to it and removes from it.
-const TOTALS: [(&str, &str, &str); 6] = [
-    ("total-data-files", "added-data-files", "deleted-data-files"),
-    ("total-delete-files", "added-delete-files", "removed-delete-files"),
-    ("total-records", "added-records", "deleted-records"),
-    ("total-files-size", "added-files-size", "removed-files-size"),
-    ("total-position-deletes", "added-position-deletes", "removed-position-deletes"),
-    ("total-equality-deletes", "added-equality-deletes", "removed-equality-deletes"),
-];
+use super::manifest_writer::{Entries, Manifests};
+use super::manifests::{CONCURRENT_MANIFESTS, live_manifests, read_manifest};
+use super::{Storage, Table, TableCommit, recovered, repartitioned};
+use crate::resources::Workers;
 
 /// What a snapshot makes of the branch's head.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,16 +27,24 @@ pub(crate) enum Parent {
     Disown,
 }
 
+/// Chooses the delete files of the parent that new ones take the place of.
+pub(crate) type Superseded = Box<dyn Fn(&DataFile) -> bool + Send + Sync>;
+
 pub(crate) struct SnapshotDraft {
     pub id: i64,
     pub branch: &'static str,
     pub parent: Parent,
-    /// Data files and delete files.
+    /// Data files and delete files of the table's partitioning. An equality delete file of no partition is for all.
     pub files: Vec<DataFile>,
+    /// Delete files for the data of an earlier partitioning, with the id of its spec.
+    pub files_of_specs: Vec<(i32, DataFile)>,
+    pub superseded: Option<Superseded>,
     /// The schema that the files were written in, if that is not the table's current one.
     pub new_schema: Option<SchemaRef>,
     /// The same for their partitioning, on `main`. Any other branch lists its files as unpartitioned.
     pub new_spec: Option<UnboundPartitionSpec>,
+    /// A table of an earlier format is moved to this one.
+    pub version: FormatVersion,
     pub summary: HashMap<String, String>,
 }
 
@@ -54,67 +55,62 @@ impl SnapshotDraft {
             branch,
             parent,
             files,
+            files_of_specs: Vec::new(),
+            superseded: None,
             new_schema: None,
             new_spec: None,
+            version: FormatVersion::V2,
             summary: HashMap::new(),
         }
     }
 
+    /// The id that the first row of each of its data files will have in format 3. Their manifest is listed first.
+    pub fn first_row_ids(&self, base: &Table) -> HashMap<String, i64> {
+        let mut next = base.metadata().next_row_id();
+        let data = self.files.iter().filter(|file| file.content_type() == DataContentType::Data);
+        let numbered = data.map(|file| {
+            next += file.record_count();
+            (file.file_path().to_owned(), (next - file.record_count()) as i64)
+        });
+        numbered.filter(|_| self.version == FormatVersion::V3).collect()
+    }
+
     /// Writes the metadata files. The commit asserts the branch's head, so it fences whatever properties go with it.
-    pub async fn build(self, storage: &Storage, base: &Table) -> Result<TableCommit> {
+    pub async fn build(mut self, storage: &Storage, workers: &Workers, base: &Table) -> Result<TableCommit> {
         let metadata = base.metadata();
         let parent = metadata.snapshot_for_ref(self.branch).filter(|_| self.parent != Parent::Disown);
         let (schema, mut updates) = self.schema(base)?;
         let spec = self.spec(base, &mut updates)?;
-        let mut builder = Manifests {
-            storage,
-            base,
-            snapshot_id: self.id,
-            schema,
-            spec,
-            summary: Default::default(),
-            written: vec![],
-        };
-
-        let (data, deletes): (Vec<_>, Vec<_>) =
-            self.files.into_iter().partition(|file| file.content_type() == DataContentType::Data);
-        let adds_data = !data.is_empty();
-        let mut removes_rows = !deletes.is_empty();
-        builder.add(ManifestContentType::Data, data).await?;
-        builder.add(ManifestContentType::Deletes, deletes).await?;
-        if let Some(parent) = parent {
-            for manifest in live_manifests(storage, metadata, parent).await? {
-                if self.parent == Parent::Replace {
-                    builder.remove(&manifest).await?;
-                    removes_rows = true;
-                } else {
-                    builder.written.push(manifest);
-                }
-            }
+        let version = self.version.max(metadata.format_version());
+        if version != metadata.format_version() {
+            updates.push(TableUpdate::UpgradeFormatVersion { format_version: version });
         }
+        let inherited = match parent {
+            Some(parent) => live_manifests(storage, base, parent).await?,
+            None => Vec::new(),
+        };
+        let mut manifests =
+            Manifests { storage, base, snapshot_id: self.id, version, counts: Default::default(), written: Vec::new() };
+        self.add_files(&mut manifests, &schema, &spec, &inherited).await?;
+        self.carry_over(&mut manifests, workers, inherited).await?;
 
         let (parent_id, sequence_number) = (parent.map(|parent| parent.snapshot_id()), metadata.next_sequence_number());
-        let list_location = base.new_location("metadata", &format!("-snap-{}.avro", self.id));
+        let (list_location, first_row_id) =
+            (base.new_location("metadata", &format!("-snap-{}.avro", self.id)), metadata.next_row_id());
         let write_list = async {
             let file = storage.output(list_location.clone()).writer().await?;
-            let mut list = ManifestListWriter::v2(file, self.id, parent_id, sequence_number);
-            list.add_manifests(builder.written.into_iter())?;
-            list.close().await
+            let mut list = match version {
+                FormatVersion::V3 => {
+                    ManifestListWriter::v3(file, self.id, parent_id, sequence_number, Some(first_row_id))
+                }
+                _ => ManifestListWriter::v2(file, self.id, parent_id, sequence_number),
+            };
+            list.add_manifests(manifests.written.into_iter())?;
+            let next_row_id = list.next_row_id();
+            list.close().await.map(|_| next_row_id)
         };
-        write_list.await.map_err(|error| recovered("cannot write a manifest list", &error))?;
+        let next_row_id = write_list.await.map_err(|error| recovered("cannot write a manifest list", &error))?;
 
-        let mut summary = builder.summary.build();
-        add_totals(&mut summary, parent.map(|parent| parent.summary()));
-        summary.extend(self.summary);
-        summary.extend([
-            ("engine-name".into(), "frazil".into()),
-            ("engine-version".into(), env!("CARGO_PKG_VERSION").into()),
-        ]);
-        let operation = match (adds_data, removes_rows) {
-            (_, false) => Operation::Append,
-            (true, true) => Operation::Overwrite,
-            (false, true) => Operation::Delete,
-        };
         let snapshot = Snapshot::builder()
             .with_snapshot_id(self.id)
             .with_parent_snapshot_id(parent_id)
@@ -122,9 +118,12 @@ impl SnapshotDraft {
             // Iceberg refuses a snapshot that is older than the table's last change, so a slow clock must not show.
             .with_timestamp_ms(chrono::Utc::now().timestamp_millis().max(metadata.last_updated_ms()))
             .with_manifest_list(list_location)
-            .with_summary(Summary { operation, additional_properties: summary })
-            .with_schema_id(builder.schema.schema_id())
-            .build();
+            .with_summary(manifests.counts.summary(parent.map(|parent| parent.summary()), self.summary))
+            .with_schema_id(schema.schema_id());
+        let snapshot = match next_row_id {
+            Some(next_row_id) => snapshot.with_row_range(first_row_id, next_row_id - first_row_id).build(),
+            None => snapshot.build(),
+        };
         let reference = SnapshotReference::new(self.id, SnapshotRetention::branch(None, None, None));
         updates.push(TableUpdate::AddSnapshot { snapshot });
         updates.push(TableUpdate::SetSnapshotRef { ref_name: self.branch.into(), reference });
@@ -137,6 +136,82 @@ impl SnapshotDraft {
         let mut commit = TableCommit { base: base.clone(), requirements, updates };
         commit.require_head(self.branch);
         Ok(commit)
+    }
+
+    async fn add_files(
+        &mut self,
+        manifests: &mut Manifests<'_>,
+        schema: &SchemaRef,
+        spec: &PartitionSpecRef,
+        inherited: &[ManifestFile],
+    ) -> Result<()> {
+        // An equality delete of one partition would miss the rows that another engine has listed under another spec.
+        let has_other_specs = inherited.iter().any(|manifest| {
+            manifest.content == ManifestContentType::Data && manifest.partition_spec_id != spec.spec_id()
+        });
+        let (mut data, mut deletes) = (Entries::default(), BTreeMap::<_, Entries>::new());
+        let mut add_delete = |spec_id, file| deletes.entry(spec_id).or_default().added.push(file);
+        for file in std::mem::take(&mut self.files) {
+            match file.content_type() {
+                DataContentType::Data => data.added.push(file),
+                DataContentType::EqualityDeletes if has_other_specs || file.partition().fields().is_empty() => {
+                    add_delete(unpartitioned(manifests.base)?.spec_id(), repartitioned(&file, Struct::empty())?);
+                }
+                _ => add_delete(spec.spec_id(), file),
+            }
+        }
+        std::mem::take(&mut self.files_of_specs).into_iter().for_each(|(spec_id, file)| add_delete(spec_id, file));
+
+        manifests.write(ManifestContentType::Data, schema, spec, data).await?;
+        for (spec_id, entries) in deletes {
+            let base = manifests.base;
+            let own_spec = base.metadata().partition_spec_by_id(spec_id).unwrap_or(spec);
+            let mut schemas = [schema].into_iter().chain(base.metadata().schemas_iter());
+            let own_schema = schemas.find(|schema| own_spec.partition_type(schema).is_ok()).unwrap_or(schema);
+            manifests.write(ManifestContentType::Deletes, own_schema, own_spec, entries).await?;
+        }
+        Ok(())
+    }
+
+    /// Lists the parent's manifests, and writes anew those that lose a file.
+    async fn carry_over(
+        &self,
+        manifests: &mut Manifests<'_>,
+        workers: &Workers,
+        inherited: Vec<ManifestFile>,
+    ) -> Result<()> {
+        let (storage, base, clears) = (manifests.storage, manifests.base, self.parent == Parent::Replace);
+        let reads = futures::stream::iter(inherited).map(|listed| async move {
+            let may_lose = clears || (self.superseded.is_some() && listed.content == ManifestContentType::Deletes);
+            let manifest =
+                if may_lose { Some(read_manifest(storage, workers, base, listed.clone()).await?) } else { None };
+            Ok::<_, Error>((listed, manifest))
+        });
+        let mut reads = reads.buffered(CONCURRENT_MANIFESTS);
+        // Those of one kind are merged, or each checkpoint would write as many as there have been.
+        let mut edited = HashMap::<_, (SchemaRef, PartitionSpecRef, Entries)>::new();
+        while let Some((listed, manifest)) = reads.try_next().await? {
+            let goes = |file: &DataFile| clears || self.superseded.as_ref().is_some_and(|superseded| superseded(file));
+            let Some(manifest) = manifest.filter(|manifest| manifest.files.iter().any(|old| goes(&old.file))) else {
+                manifests.written.push(listed);
+                continue;
+            };
+            for old in manifest.files {
+                let kind = (
+                    listed.content == ManifestContentType::Data,
+                    listed.partition_spec_id,
+                    manifest.schema.schema_id(),
+                );
+                let new = || (manifest.schema.clone(), old.spec.clone(), Entries::default());
+                let (.., entries) = edited.entry(kind).or_insert_with(new);
+                if goes(&old.file) { entries.removed.push(old) } else { entries.kept.push(old) }
+            }
+        }
+        for ((is_data, ..), (schema, spec, entries)) in edited {
+            let content = if is_data { ManifestContentType::Data } else { ManifestContentType::Deletes };
+            manifests.write(content, &schema, &spec, entries).await?;
+        }
+        Ok(())
     }
 
     /// The snapshot's schema with its id, and the updates that register it. Only `main` changes what readers see.
@@ -166,11 +241,7 @@ impl SnapshotDraft {
     fn spec(&self, base: &Table, updates: &mut Vec<TableUpdate>) -> Result<PartitionSpecRef> {
         let metadata = base.metadata();
         if self.branch != MAIN_BRANCH {
-            let plain = metadata.partition_specs_iter().find(|spec| spec.fields().is_empty()).cloned();
-            return plain.ok_or_else(|| {
-                Error::stop(format!("another engine has removed the first partition spec of {}", base.name()))
-                    .remedy("drop it from the catalog, and it is copied again")
-            });
+            return unpartitioned(base);
         }
         let current = metadata.default_partition_spec();
         let Some(wanted) = self.new_spec.as_ref().filter(|wanted| !is_same_spec(current, wanted)) else {
@@ -191,65 +262,9 @@ pub(crate) fn is_same_spec(spec: &PartitionSpec, other: &UnboundPartitionSpec) -
     spec.fields().iter().map(|field| (field.source_id, field.transform)).eq(theirs)
 }
 
-struct Manifests<'a> {
-    storage: &'a Storage,
-    base: &'a Table,
-    snapshot_id: i64,
-    schema: SchemaRef,
-    spec: PartitionSpecRef,
-    /// It is told of no partitions, since it would spell out each, and cannot spell every value.
-    summary: SnapshotSummaryCollector,
-    written: Vec<ManifestFile>,
-}
-
-impl Manifests<'_> {
-    async fn add(&mut self, content: ManifestContentType, files: Vec<DataFile>) -> Result<()> {
-        if files.is_empty() {
-            return Ok(());
-        }
-        let mut writer = self.writer(content, self.schema.clone(), PartitionSpec::clone(&self.spec));
-        for file in files {
-            self.summary.add_file(&file, self.schema.clone(), PartitionSpec::unpartition_spec().into());
-            writer.add_file(file, UNASSIGNED_SEQUENCE_NUMBER).or_bug()?;
-        }
-        self.write(writer).await
-    }
-
-    /// Lists the manifest's files as removed, which is how snapshot expiry learns that it may delete them.
-    async fn remove(&mut self, manifest: &ManifestFile) -> Result<()> {
-        let (entries, written_with) = entries_of(self.storage, manifest).await?;
-        let mut writer = self.writer(manifest.content, written_with.schema, written_with.partition_spec);
-        for entry in entries {
-            self.summary.remove_file(&entry.data_file, self.schema.clone(), PartitionSpec::unpartition_spec().into());
-            // Despite its name, this marks an entry as removed.
-            let sequence_number = entry.sequence_number.unwrap_or(0);
-            writer.add_delete_file(entry.data_file, sequence_number, entry.file_sequence_number).or_bug()?;
-        }
-        self.write(writer).await
-    }
-
-    fn writer(&self, content: ManifestContentType, schema: SchemaRef, spec: PartitionSpec) -> ManifestWriter {
-        let file = self.storage.output(self.base.new_location("metadata", "-m.avro"));
-        let builder = ManifestWriterBuilder::new(file, Some(self.snapshot_id), schema, spec);
-        if content == ManifestContentType::Data { builder.build_v2_data() } else { builder.build_v2_deletes() }
-    }
-
-    async fn write(&mut self, writer: ManifestWriter) -> Result<()> {
-        let manifest =
-            writer.write_manifest_file().await.map_err(|error| recovered("cannot write a manifest", &error))?;
-        self.written.push(manifest);
-        Ok(())
-    }
-}
-
-/// A total that the parent lacks is left out rather than guessed.
-fn add_totals(summary: &mut HashMap<String, String>, parent: Option<&Summary>) {
-    let number = |summary: &HashMap<String, String>, key: &str| summary.get(key)?.parse::<u64>().ok();
-    for (total, added, removed) in TOTALS {
-        let before = parent.map_or(Some(0), |parent| number(&parent.additional_properties, total));
-        let (added, removed) = (number(summary, added).unwrap_or(0), number(summary, removed).unwrap_or(0));
-        if let Some(after) = before.and_then(|before| (before + added).checked_sub(removed)) {
-            summary.insert(total.into(), after.to_string());
-        }
-    }
+fn unpartitioned(table: &Table) -> Result<PartitionSpecRef> {
+    table.metadata().partition_specs_iter().find(|spec| spec.fields().is_empty()).cloned().ok_or_else(|| {
+        Error::stop(format!("another engine has removed the first partition spec of {}", table.name()))
+            .remedy("drop it from the catalog, and it is copied again")
+    })
 }

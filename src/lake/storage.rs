@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::ops::Range;
+use std::path::Component;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -15,6 +16,8 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
+
+use crate::config::redact;
 
 /// The smallest part that S3 accepts.
 const PART_BYTES: usize = 5 << 20;
@@ -39,22 +42,41 @@ fn unreadable(location: &str, error: object_store::Error) -> Error {
     match error {
         // Another engine may have compacted the table and expired the snapshot that we were reading.
         object_store::Error::NotFound { .. } => Error::new(ErrorKind::Retry, format!("the file {location} is missing"))
-            .remedy("if the lake's folder was moved, move it back; if files were deleted by hand, start a new lake"),
+            .remedy(match location.starts_with("file:") || location.starts_with('/') {
+                true => "if the lake's folder was moved, move it back; if files were deleted by hand, start a new lake",
+                false => {
+                    "a relative path starts from the working directory: run this from where the table's writer ran"
+                }
+            }),
         other => Error::stop(format!("cannot read {location}: {other}")).remedy("check this user's access to the lake"),
     }
 }
 
-/// Locations are not percent-encoded: that is how the other engines read `file://`.
+/// Locations are not percent-encoded: that is how the other engines read `file://`. A relative one starts from the
+/// working directory.
 fn path(location: &str) -> Result<Path> {
-    let local = location.strip_prefix("file:").or_else(|| location.starts_with('/').then_some(location));
-    local.and_then(|path| Path::parse(path.trim_start_matches('/')).ok()).ok_or_else(|| {
-        Error::stop(format!("{location:?} is not an absolute path on this machine"))
+    let local = location.strip_prefix("file:").or_else(|| (!location.contains("://")).then_some(location));
+    let parse = |local: &str| {
+        let mut parts = Vec::new();
+        let absolute = std::path::absolute(local).ok()?;
+        for part in absolute.components() {
+            match part {
+                Component::Normal(name) => parts.push(name.to_str()?),
+                Component::ParentDir => drop(parts.pop()),
+                _ => {}
+            }
+        }
+        Path::parse(parts.join("/")).ok()
+    };
+    local.and_then(parse).ok_or_else(|| {
+        Error::stop(format!("{:?} is not a path on this machine", redact(location)))
             .remedy("read this table with another engine")
     })
 }
 
 impl Storage {
-    pub(super) fn local() -> Self {
+    /// The files of this machine.
+    pub fn local() -> Self {
         Self { store: local_store() }
     }
 
@@ -65,6 +87,10 @@ impl Storage {
 
     pub(crate) async fn get_ranges(&self, location: &str, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         self.store.get_ranges(&path(location)?, ranges).await.map_err(|error| unreadable(location, error))
+    }
+
+    pub(crate) async fn size(&self, location: &str) -> Result<u64> {
+        self.store.head(&path(location)?).await.map(|file| file.size).map_err(|error| unreadable(location, error))
     }
 
     pub(crate) async fn put(&self, location: &str, bytes: Bytes) -> Result<()> {

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use frazil_connector_api::TableName;
-use iceberg::spec::{SnapshotRef, TableMetadata};
+use frazil_connector_api::{Error, Result, TableName};
+use iceberg::spec::{NestedFieldRef, SchemaRef, SnapshotRef, TableMetadata};
+use itertools::Itertools;
+
+use super::{Storage, metadata};
 
 /// A table's metadata at one version. Cheap to clone.
 #[derive(Debug, Clone)]
@@ -18,6 +21,15 @@ pub struct Table {
 impl Table {
     pub(super) fn new(name: TableName, metadata: TableMetadata, metadata_location: String) -> Self {
         Self { name, metadata: Arc::new(metadata), metadata_location, elsewhere: None }
+    }
+
+    /// Reads a table without a catalog, by the path or URL of one of its `metadata.json` files. It is named after the
+    /// last two folders of its location.
+    pub async fn open(storage: &Storage, location: &str) -> Result<Self> {
+        let metadata = metadata::read(storage, location).await?;
+        let mut folders = metadata.location().rsplit('/').filter(|folder| !folder.is_empty());
+        let (name, namespace) = (folders.next().unwrap_or("table"), folders.next().unwrap_or("default"));
+        Ok(Self::new(TableName::new(namespace, name), metadata, location.to_owned()))
     }
 
     /// The same table for a writer that will never commit, and leaves its files in that folder.
@@ -38,6 +50,23 @@ impl Table {
     /// The `metadata.json` that this version was read from, which any engine can open.
     pub fn metadata_location(&self) -> &str {
         &self.metadata_location
+    }
+
+    /// The newest schema that has the field, which may since have been dropped.
+    pub(crate) fn schema_with(&self, field_id: i32) -> Option<&SchemaRef> {
+        let has_it = |schema: &&SchemaRef| schema.field_by_id(field_id).is_some();
+        let newest_first = || self.metadata.schemas_iter().sorted_by_key(|schema| -schema.schema_id());
+        Some(self.metadata.current_schema()).filter(has_it).or_else(|| newest_first().find(has_it))
+    }
+
+    pub(crate) fn field(&self, id: i32) -> Option<&NestedFieldRef> {
+        self.schema_with(id)?.field_by_id(id)
+    }
+
+    /// The refusal of something that it has.
+    pub(crate) fn unreadable(&self, what: impl std::fmt::Display) -> Error {
+        Error::stop(format!("{} has {what}, which Frazil does not read", self.name))
+            .remedy("read it with the engine that wrote it, or have that engine rewrite it as plain Parquet")
     }
 
     /// The snapshot at the head of a branch.

@@ -55,8 +55,7 @@ impl Mapping {
         inputs.sort_by(|a, b| a.schema.name.cmp(&b.schema.name));
         let is_merged = inputs.len() > 1 || sources.iter().any(|schema| document.merges(&schema.name));
         let mut mapping = Self::of_inputs(name, inputs, is_merged, table)?;
-        mapping.origin.properties = mapping.wanted_properties(document);
-        Ok(mapping)
+        mapping.take_options(document, table).map(|_| mapping)
     }
 
     /// Fails if a copy by this mapping would throw away rows that only that table has.
@@ -94,6 +93,7 @@ impl Mapping {
                 copy: Uuid::new_v4(),
                 request: None,
                 properties: Default::default(),
+                encoding: Default::default(),
             };
             Self::new(origin, last_id)
         };

@@ -3,11 +3,11 @@
 pub(crate) mod columns;
 mod convert;
 pub(crate) mod dead_letters;
+mod encoding;
 mod evolve;
 mod partition;
 mod rows;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
@@ -17,7 +17,7 @@ use iceberg::spec::{ListType, NestedField, PrimitiveType, Schema, SchemaRef, Typ
 pub(crate) use self::convert::convert;
 pub(crate) use self::evolve::Evolution;
 pub(crate) use self::partition::partition_of;
-pub(crate) use self::rows::{Edit, When, source_label};
+pub(crate) use self::rows::{Edit, Edited, When, source_label};
 use crate::config::{Document, Mode};
 use crate::lake::records::{Input, Origin, Record};
 use crate::lake::{Table, is_same_spec};
@@ -29,7 +29,7 @@ use crate::reader::Projection;
 pub(crate) struct Mapping {
     pub origin: Origin,
     pub schema: SchemaRef,
-    arrow_schema: arrow_schema::SchemaRef,
+    pub arrow_schema: arrow_schema::SchemaRef,
     plain_schema: arrow_schema::SchemaRef,
     /// The highest field id that the table has ever used.
     last_field_id: i32,
@@ -98,6 +98,7 @@ impl Mapping {
                 Error::halt(&table.name, format!("{} has no Iceberg schema: {}", table.name, error.message()))
                     .remedy("rename that column, or leave it out with `exclude_columns`")
             })?;
+        encoding::check_names(&table, origin.encoding)?;
         let whole_row = 0..source_columns + usize::from(origin.is_merged);
         Ok(Self {
             arrow_schema: Arc::new(iceberg::arrow::schema_to_arrow_schema(&schema).or_bug()?),
@@ -148,10 +149,6 @@ impl Mapping {
                 .or((is_merged != self.origin.is_merged).then_some("name"))
                 .map(|option| format!("its `{option}` has changed"))
         })
-    }
-
-    pub fn wanted_properties(&self, document: &Document) -> BTreeMap<String, String> {
-        self.origin.inputs.iter().rev().flat_map(|input| document.properties(&input.schema.name)).collect()
     }
 
     /// The lake table in the terms of the change model.

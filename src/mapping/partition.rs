@@ -1,21 +1,19 @@
 //! A table's partitioning: its fields, and the partition of each row.
 
-use std::sync::Arc;
-
 use arrow_array::cast::AsArray;
 use arrow_array::types::{
     Date32Type, Decimal128Type, Float32Type, Float64Type, Int32Type, Int64Type, Time64MicrosecondType,
     TimestampMicrosecondType,
 };
-use arrow_array::{Array, ArrayRef, Int32Array, Int64Array};
+use arrow_array::{Array, ArrayRef};
 use arrow_schema::DataType;
-use frazil_connector_api::calendar::{MICROS_PER_DAY, date_of};
-use frazil_connector_api::{ColumnType, Context, Error, Result, TableSchema};
+use frazil_connector_api::{ColumnType, Error, Result, TableSchema};
 use iceberg::spec::{Literal, Struct, Transform, UnboundPartitionSpec};
 
 use super::Mapping;
 use crate::config::PartitionTerm;
 use crate::lake::records::PartitionField;
+use crate::lake::transform;
 
 pub(super) fn fields(table: &TableSchema, field_ids: &[i32], terms: &[PartitionTerm]) -> Result<Vec<PartitionField>> {
     let field = |PartitionTerm { column, transform }: &PartitionTerm| {
@@ -82,44 +80,8 @@ impl Mapping {
 
     /// Takes one array for each of [`Self::partition_sources`], and returns one for each partition field.
     pub fn partition_values<'a>(&self, sources: impl Iterator<Item = &'a ArrayRef>) -> Result<Vec<ArrayRef>> {
-        self.origin.partitioning.iter().zip(sources).map(|(field, column)| apply(field.transform, column)).collect()
+        self.origin.partitioning.iter().zip(sources).map(|(field, column)| transform(field.transform, column)).collect()
     }
-}
-
-/// Times and integers are done here. The `iceberg` crate fails on years that Postgres has, puts some instants before
-/// 1970 in the wrong day, and overflows on the least integers.
-fn apply(transform: Transform, column: &ArrayRef) -> Result<ArrayRef> {
-    let of_day = |days: i64| match (transform, date_of(days)) {
-        (Transform::Year, (year, ..)) => (year - 1970) as i32,
-        (_, (year, month, _)) => ((year - 1970) * 12 + i64::from(month) - 1) as i32,
-    };
-    let instants = || column.as_primitive::<TimestampMicrosecondType>();
-    let numbers: Int32Array = match (transform, column.data_type()) {
-        (Transform::Identity, _) | (Transform::Day, DataType::Date32) => return Ok(column.clone()),
-        (Transform::Year | Transform::Month, DataType::Date32) => {
-            column.as_primitive::<Date32Type>().unary(|days| of_day(days.into()))
-        }
-        (Transform::Year | Transform::Month, _) => instants().unary(|micros| of_day(micros.div_euclid(MICROS_PER_DAY))),
-        (Transform::Day, _) => instants().unary(|micros| micros.div_euclid(MICROS_PER_DAY) as i32),
-        (Transform::Hour, _) => instants().unary(|micros| micros.div_euclid(MICROS_PER_DAY / 24) as i32),
-        (Transform::Truncate(width), DataType::Int32) => {
-            column.as_primitive::<Int32Type>().unary(|value| value.wrapping_sub(value.rem_euclid(width as i32)))
-        }
-        (Transform::Truncate(width), DataType::Int64) => {
-            let cut = |value: i64| value.wrapping_sub(value.rem_euclid(width.into()));
-            return Ok(Arc::<Int64Array>::new(column.as_primitive::<Int64Type>().unary(cut)));
-        }
-        (Transform::Truncate(width), DataType::LargeBinary) => {
-            let values = column.as_binary::<i64>().iter().map(|bytes| bytes.map(|b| &b[..b.len().min(width as usize)]));
-            return Ok(Arc::new(values.collect::<arrow_array::LargeBinaryArray>()));
-        }
-        _ => {
-            return iceberg::transform::create_transform_function(&transform)
-                .and_then(|f| f.transform(column.clone()))
-                .or_bug();
-        }
-    };
-    Ok(Arc::new(numbers))
 }
 
 /// That row's partition, from what [`Mapping::partition_values`] returned.
@@ -142,21 +104,4 @@ pub(crate) fn partition_of(values: &[ArrayRef], row: usize) -> Result<Struct> {
         }))
     };
     values.iter().map(literal).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use arrow_array::TimestampMicrosecondArray;
-
-    use super::*;
-
-    #[test]
-    fn instants_before_1970_round_down() {
-        let instants: ArrayRef = Arc::new(TimestampMicrosecondArray::from(vec![-MICROS_PER_DAY - 500_000, -1, 0]));
-        let values = |transform| apply(transform, &instants).unwrap().as_primitive::<Int32Type>().values().to_vec();
-        assert_eq!(values(Transform::Hour), [-25, -1, 0]);
-        assert_eq!(values(Transform::Day), [-2, -1, 0]);
-        assert_eq!(values(Transform::Month), [-1, -1, 0]);
-        assert_eq!(values(Transform::Year), [-1, -1, 0]);
-    }
 }

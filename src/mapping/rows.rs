@@ -25,7 +25,14 @@ pub(crate) struct When {
 }
 
 /// Changes stored rows, which come and go with the mapping's columns.
-pub(crate) type Edit = Arc<dyn Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync>;
+pub(crate) type Edit = Arc<dyn Fn(RecordBatch) -> Result<Edited> + Send + Sync>;
+
+pub(crate) enum Edited {
+    /// All the rows, and which of them have changed.
+    Changed(RecordBatch, BooleanBuffer),
+    /// The rows that go. The others stay as they are.
+    Removed(BooleanBuffer),
+}
 
 /// What `_source_table` holds.
 pub(crate) fn source_label(table: &TableName) -> String {
@@ -95,7 +102,10 @@ impl Mapping {
     /// Gives the rows of `source` the value that `values`, one shaped row, has in each of these columns.
     pub fn filling(self: &Arc<Self>, source: TableName, values: RecordBatch, columns: Vec<usize>) -> Edit {
         let mapping = self.clone();
-        Arc::new(move |rows| mapping.set(&rows, &mapping.rows_of(&source, &rows), &values, &columns))
+        Arc::new(move |rows| {
+            let own = mapping.rows_of(&source, &rows);
+            Ok(Edited::Changed(mapping.set(&rows, &own, &values, &columns)?, own))
+        })
     }
 
     /// Removes the rows of `source`, or in `soft_delete` mode, marks them.
@@ -104,9 +114,9 @@ impl Mapping {
         Arc::new(move |rows| {
             let own = mapping.rows_of(&source, &rows);
             if mapping.mode() == Mode::SoftDelete {
-                return mapping.mark_deleted(&rows, &own, when);
+                return Ok(Edited::Changed(mapping.mark_deleted(&rows, &own, when)?, &own & &mapping.undeleted(&rows)));
             }
-            arrow_select::filter::filter_record_batch(&rows, &BooleanArray::from(!&own)).or_bug()
+            Ok(Edited::Removed(own))
         })
     }
 

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use frazil_connector_api::{Error, Result, TableName};
-use iceberg::spec::FormatVersion;
 
 use crate::checkpoint::Author;
 use crate::index::KeyIndex;
@@ -64,14 +63,14 @@ impl Opener {
             self.versions.get(name).cloned().ok_or_else(|| Error::bug(format!("{name} is not in the lake")))?;
         let table = version.table();
         self.author.lake.check_owns(&table)?;
-        if table.metadata().format_version() != FormatVersion::V2 {
-            return Err(Error::stop(format!("another engine has changed the format version of {name}"))
-                .remedy("drop it from the catalog, and it is copied again"));
-        }
         // A copy has an index of its own, since a checkpoint may still be committing with the one before.
         let folder = self.cache.join(format!("{}-{}", table.metadata().uuid(), mapping.origin.copy.simple()));
         self.folders.insert(folder.clone());
+        let reuse = reuse && !mapping.deletes_by_key();
         let index = KeyIndex::open(folder, mapping.identity_fields(), reuse, &self.context.workers).await?;
+        if mapping.deletes_by_key() {
+            index.leave_out_committed();
+        }
         Ok(Arc::new(Target { index, version }))
     }
 

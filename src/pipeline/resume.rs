@@ -36,8 +36,9 @@ impl Opening<'_, '_> {
                     warn!("{name} keeps its old rows unless the messages still name it");
                 }
             } else if let Some((origin, plan, position)) = self.recovered.staged(table, &*pipeline.source)? {
-                let mapping = Mapping::new(origin, table.metadata().last_column_id())?;
+                let mut mapping = Mapping::new(origin, table.metadata().last_column_id())?;
                 if self.fits(table, &mapping, &selection) {
+                    self.members.take_options(&mut mapping, table)?;
                     self.tell_connector(&mapping, &position);
                     copies.push((mapping, plan));
                 }
@@ -47,8 +48,7 @@ impl Opening<'_, '_> {
         }
         if let Some(copier) = self.members.copier.clone() {
             let snapshot = copier.snapshot(copies.iter().flat_map(|(mapping, _)| mapping.sources().cloned()).collect());
-            for (mut mapping, plan) in copies {
-                mapping.origin.properties = mapping.wanted_properties(&pipeline.document);
+            for (mapping, plan) in copies {
                 let (target, mapping) = (self.members.opener.target(&mapping, false).await?, Arc::new(mapping));
                 let stage = Stage::start(&copier, target, mapping.clone(), Some(plan), snapshot.clone()).await?;
                 self.members.insert(&mapping, State::Copying(stage));
@@ -98,10 +98,8 @@ impl Opening<'_, '_> {
             return Ok(());
         }
         self.tell_connector(&mapping, &position);
-        let properties = mapping.wanted_properties(&pipeline.document);
-        let has_new_properties =
-            std::mem::replace(&mut mapping.origin.properties, properties) != mapping.origin.properties;
-        self.resume(mapping, has_new_properties).await
+        let has_new_options = self.members.take_options(&mut mapping, table)?;
+        self.resume(mapping, has_new_options).await
     }
 
     /// They are a record and not a mirror, so no gap or copy clears them.

@@ -17,6 +17,7 @@ use uuid::Uuid;
 use super::members::{Entry, Members, State};
 use crate::config::Mode;
 use crate::copy::{Copied, Stage};
+use crate::lake::Table;
 use crate::lake::records::{Input, Origin, Record, is_own_table};
 use crate::mapping::Mapping;
 use crate::writer::TableWriter;
@@ -220,13 +221,24 @@ impl Members<'_> {
     async fn renew(&mut self, name: &TableName) -> Result<(Arc<crate::writer::Target>, Arc<Mapping>)> {
         let sources: Vec<_> = self.tables[name].sources.values().cloned().collect();
         let (document, requests, is_copy) = (&self.pipeline.document, &self.requests, self.copier.is_some());
-        let map = |table: Option<&crate::lake::Table>| {
+        let map = |table: Option<&Table>| {
             let mut mapping = Mapping::fresh(document, name, &sources, table)?;
             table.filter(|_| is_copy).map(|table| mapping.check_keeps_history(table)).transpose()?;
             mapping.origin.request = table.and_then(|table| requests.get(&table.metadata().uuid()).copied());
             Ok(mapping)
         };
-        self.opener.renew(name, map).await
+        self.opener.renew(name, map).await.inspect(|(_, mapping)| self.warn_of_options(mapping))
+    }
+
+    /// For a table that goes on. Returns whether any of its options has changed.
+    pub fn take_options(&self, mapping: &mut Mapping, table: &Table) -> Result<bool> {
+        mapping.take_options(&self.pipeline.document, Some(table)).inspect(|_| self.warn_of_options(mapping))
+    }
+
+    fn warn_of_options(&self, mapping: &Mapping) {
+        for finding in mapping.unmet_options(&self.pipeline.document) {
+            warn!("{}; {}", finding.cause, finding.remedy);
+        }
     }
 
     /// For a source that has only a log: the next checkpoint replaces the table's rows with those that follow.

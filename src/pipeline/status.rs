@@ -36,8 +36,8 @@ pub struct Report {
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct TableReport {
-    /// Its rows at the last checkpoint.
-    pub rows: u64,
+    /// Its rows at the last checkpoint. With equality deletes, only a read of the table may tell.
+    pub rows: Option<u64>,
     /// What this run has committed.
     pub committed: Counts,
     /// Set from the start of a copy until it is published.

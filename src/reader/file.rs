@@ -1,23 +1,27 @@
-//! Reads chosen rows and fields of one Parquet file. Fields go by id, so renamed, added and widened columns read right.
+//! Reads chosen rows of one Parquet file, a row group at a time.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{RecordBatch, RecordBatchOptions, new_null_array};
-use bytes::Bytes;
+use arrow_array::{BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
+use arrow_schema::ArrowError;
 use frazil_connector_api::{Context, Error, Result};
-use futures::future::BoxFuture;
 use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt};
-use iceberg::spec::{DataFile, NestedFieldRef, Schema, Struct};
-use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReader, RowSelection};
-use parquet::arrow::async_reader::{AsyncFileReader, ParquetRecordBatchStream};
+use futures::{StreamExt, TryStreamExt};
+use iceberg::spec::{DataFile, PartitionSpecRef, Struct};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, RowSelection};
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
-use parquet::errors::ParquetError;
-use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
+use parquet::basic::Type as PhysicalType;
+use parquet::file::metadata::RowGroupMetaData;
 use roaring::RoaringBitmap;
 
-use crate::lake::{Storage, recovered};
+use super::conform::Conform;
+use super::filter::Filter;
+use super::footer::Stored;
+use super::request::Request;
+use super::{LiveFile, Projection};
+use crate::lake::{Listed, Storage};
 use crate::resources::Workers;
 
 const BATCH_BYTES: u64 = 2 << 20;
@@ -31,43 +35,62 @@ pub(crate) struct FileRef {
     pub bytes: u64,
     pub rows: u64,
     pub partition: Arc<Struct>,
+    /// Absent for a file that this process has written, which has the table's spec.
+    pub spec: Option<PartitionSpecRef>,
+    /// These are known once it is committed, and the first only in format 3.
+    pub first_row_id: Option<i64>,
+    pub sequence_number: Option<i64>,
+}
+
+impl FileRef {
+    pub fn new(location: Arc<str>, bytes: u64, rows: u64) -> Self {
+        let partition = Arc::new(Struct::empty());
+        Self { location, bytes, rows, partition, spec: None, first_row_id: None, sequence_number: None }
+    }
 }
 
 impl From<&DataFile> for FileRef {
     fn from(file: &DataFile) -> Self {
-        let (bytes, rows) = (file.file_size_in_bytes(), file.record_count());
-        Self { location: file.file_path().into(), bytes, rows, partition: Arc::new(file.partition().clone()) }
+        let plain = Self::new(file.file_path().into(), file.file_size_in_bytes(), file.record_count());
+        Self { partition: Arc::new(file.partition().clone()), ..plain }
     }
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Rows<'a> {
+impl From<&Listed> for FileRef {
+    fn from(Listed { file, spec, sequence_number, .. }: &Listed) -> Self {
+        let (first_row_id, sequence_number) = (file.first_row_id(), Some(*sequence_number));
+        Self { spec: Some(spec.clone()), first_row_id, sequence_number, ..file.into() }
+    }
+}
+
+/// Rows by their positions in a file.
+#[derive(Clone)]
+pub(crate) enum Rows {
     All,
-    Only(&'a RoaringBitmap),
-    Except(&'a RoaringBitmap),
+    /// Only the pages that hold them are decoded, which pays when they are few.
+    Only(RoaringBitmap),
+    Except(RoaringBitmap),
 }
 
-/// The top-level fields to read, in order.
-pub(crate) struct Projection {
-    fields: Vec<NestedFieldRef>,
-    schema: arrow_schema::SchemaRef,
+impl Rows {
+    /// These rows of a file of `count`, in the form that is faster to read.
+    pub(super) fn of(rows: RoaringBitmap, count: u64) -> Self {
+        if rows.len() * 16 <= count { Self::Only(rows) } else { Self::Except(all_but(&rows, count)) }
+    }
+
+    fn count_in(&self, range: Range<u32>) -> u64 {
+        match self {
+            Self::All => range.len() as u64,
+            Self::Only(rows) => rows.range_cardinality(range),
+            Self::Except(rows) => range.len() as u64 - rows.range_cardinality(range),
+        }
+    }
 }
 
-impl Projection {
-    pub fn new(fields: Vec<NestedFieldRef>) -> Result<Self> {
-        // Field by field, since a user may ask for one column twice.
-        let convert = |field: &NestedFieldRef| {
-            let schema = Schema::builder().with_fields([field.clone()]).build()?;
-            Ok(iceberg::arrow::schema_to_arrow_schema(&schema)?.field(0).clone())
-        };
-        let converted =
-            fields.iter().map(convert).collect::<iceberg::Result<Vec<_>>>().context("cannot read this schema")?;
-        Ok(Self { fields, schema: Arc::new(arrow_schema::Schema::new(converted)) })
-    }
-
-    pub fn arrow_schema(&self) -> arrow_schema::SchemaRef {
-        self.schema.clone()
-    }
+pub(super) fn all_but(rows: &RoaringBitmap, count: u64) -> RoaringBitmap {
+    let mut all = RoaringBitmap::new();
+    all.insert_range(0..count as u32);
+    all - rows
 }
 
 /// Yields the rows in the file's order.
@@ -76,160 +99,185 @@ pub(crate) async fn read_file(
     workers: &Workers,
     file: &FileRef,
     projection: &Arc<Projection>,
-    rows: Rows<'_>,
+    rows: Rows,
 ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-    let failed = |error: ParquetError| unreadable(&file.location, &error);
-    let source =
-        Source { storage: storage.clone(), file: file.clone(), wants_page_offsets: matches!(rows, Rows::Only(_)) };
-    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let builder = ParquetRecordBatchStreamBuilder::new_with_options(source, options).await.map_err(failed)?;
-
-    let stored = builder.parquet_schema().root_schema().get_fields().iter().map(|column| column.get_basic_info());
-    let stored_ids: Option<Vec<_>> = stored.map(|column| column.has_id().then(|| column.id())).collect();
-    let stored_ids = stored_ids.ok_or_else(|| unsupported(file, "has no field ids"))?;
-    let roots: Vec<_> =
-        (0..stored_ids.len()).filter(|&at| projection.fields.iter().any(|f| f.id == stored_ids[at])).collect();
-    let places: Vec<_> =
-        projection.fields.iter().map(|f| roots.iter().position(|&at| stored_ids[at] == f.id)).collect();
-    if projection.fields.iter().zip(&places).any(|(field, place)| place.is_none() && field.initial_default.is_some()) {
-        return Err(unsupported(file, "lacks a column that has a default"));
-    }
-
-    let mask = ProjectionMask::roots(builder.parquet_schema(), roots);
-    let batch_rows = batch_rows(builder.metadata(), &mask, rows);
-    let mut builder = builder.with_projection(mask).with_batch_size(batch_rows);
-    if let Some(selection) = selection(rows, file.rows) {
-        builder = builder.with_row_selection(selection);
-    }
-    let conform = Conform { projection: projection.clone(), places, location: file.location.clone() };
-    let reading = Reading {
-        groups: builder.build().map_err(failed)?,
-        group: None,
-        workers: workers.clone(),
-        conform: Arc::new(conform),
-    };
-    Ok(futures::stream::try_unfold(reading, Reading::next).boxed())
+    let request = Arc::new(Request::plain(projection.clone()));
+    Ok(OpenFile::open(storage, workers, file, &request, rows).await?.read(None))
 }
 
-fn unreadable(location: &str, error: &(dyn std::error::Error + 'static)) -> Error {
-    recovered(format_args!("cannot read {location}"), error)
-}
-
-fn unsupported(file: &FileRef, why: &str) -> Error {
-    Error::stop(format!("{} {why}, so Frazil does not read it", file.location))
-        .remedy("have the engine that added it rewrite the table's data files")
-}
-
-fn selection(rows: Rows<'_>, count: u64) -> Option<RowSelection> {
-    let count = count as usize;
-    match rows {
-        Rows::All => None,
-        Rows::Except(rows) if rows.is_empty() => None,
-        Rows::Only(rows) => {
-            Some(RowSelection::from_consecutive_ranges(rows.iter().map(|row| row as usize..row as usize + 1), count))
-        }
-        Rows::Except(rows) => {
-            let starts = [0].into_iter().chain(rows.iter().map(|row| row as usize + 1));
-            let ends = rows.iter().map(|row| row as usize).chain([count]);
-            Some(RowSelection::from_consecutive_ranges(starts.zip(ends).map(|(start, end)| start..end), count))
-        }
-    }
-}
-
-/// Fewer rows where they are wide. Dictionaries hide that width from a column's stored size. Rows that are singled out
-/// may be the very ones that hold all of a row group's bytes.
-fn batch_rows(footer: &ParquetMetaData, mask: &ProjectionMask, rows: Rows<'_>) -> usize {
-    let mut start = 0_u32;
-    let widths = footer.row_groups().iter().filter_map(|group| {
-        let range = start..start.saturating_add(group.num_rows() as u32);
-        start = range.end;
-        let count = if let Rows::Only(rows) = rows { rows.range_cardinality(range) } else { range.len() as u64 };
-        let read = group.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf));
-        let bytes =
-            read.map(|(_, chunk)| chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0)));
-        bytes.sum::<i64>().unsigned_abs().checked_div(count)
-    });
-    let most = if matches!(rows, Rows::Only(_)) { MAX_CHOSEN_ROWS } else { MAX_BATCH_ROWS };
-    (BATCH_BYTES / widths.max().unwrap_or(1).max(1)).clamp(1, most) as usize
-}
-
-/// Fetches on the async runtime, and decodes on the workers.
-struct Reading {
-    groups: ParquetRecordBatchStream<Source>,
-    group: Option<ParquetRecordBatchReader>,
-    workers: Workers,
-    conform: Arc<Conform>,
-}
-
-impl Reading {
-    async fn next(mut self) -> Result<Option<(RecordBatch, Self)>> {
-        loop {
-            if self.group.is_none() {
-                self.group =
-                    self.groups.next_row_group().await.map_err(|error| unreadable(&self.conform.location, &error))?;
-            }
-            let Some(mut group) = self.group.take() else { return Ok(None) };
-            let conform = self.conform.clone();
-            let decode = move || {
-                let batch = group.next().map(|batch| conform.apply(&batch?)).transpose();
-                Ok(batch.map_err(|error| unreadable(&conform.location, &error))?.map(|batch| (batch, group)))
-            };
-            if let Some((batch, group)) = self.workers.run(decode).await? {
-                self.group = Some(group);
-                return Ok(Some((batch, self)));
-            }
-        }
-    }
-}
-
-struct Conform {
+/// The rows of these files that are not deleted, in order and a row group at a time.
+pub(crate) fn read_live(
+    storage: &Storage,
+    workers: &Workers,
+    files: Vec<LiveFile>,
     projection: Arc<Projection>,
-    /// Where each projected field is among the columns read. One that the file lacks is NULL.
-    places: Vec<Option<usize>>,
-    location: Arc<str>,
+) -> BoxStream<'static, Result<RecordBatch>> {
+    let (storage, workers) = (storage.clone(), workers.clone());
+    let files = files.into_iter().filter(|live| live.deleted.len() < live.file.rows);
+    let batches = futures::stream::iter(files).then(move |LiveFile { file, deleted }| {
+        let (storage, workers, projection) = (storage.clone(), workers.clone(), projection.clone());
+        async move { read_file(&storage, &workers, &file, &projection, Rows::Except(deleted)).await }
+    });
+    batches.try_flatten().boxed()
 }
 
-impl Conform {
-    fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch, arrow_schema::ArrowError> {
-        let strict = arrow_cast::CastOptions { safe: false, ..Default::default() };
-        let columns = self.projection.schema.fields().iter().zip(&self.places).map(|(field, place)| match place {
-            Some(place) => arrow_cast::cast_with_options(batch.column(*place), field.data_type(), &strict),
-            None => Ok(new_null_array(field.data_type(), batch.num_rows())),
+pub(super) struct OpenFile {
+    stored: Stored,
+    workers: Workers,
+    footer: ArrowReaderMetadata,
+    request: Arc<Request>,
+    conform: Conform,
+    columns: ProjectionMask,
+    rows: Rows,
+}
+
+/// A row group that has wanted rows.
+pub(super) struct Piece {
+    group: usize,
+    positions: Range<u32>,
+    batch_rows: usize,
+    /// It is fetched whole, and takes this much until it is decoded.
+    pub stored_bytes: u64,
+}
+
+impl OpenFile {
+    pub async fn open(
+        storage: &Storage,
+        workers: &Workers,
+        file: &FileRef,
+        request: &Arc<Request>,
+        rows: Rows,
+    ) -> Result<Arc<Self>> {
+        let stored = Stored { storage: storage.clone(), location: file.location.clone() };
+        let footer = stored.footer(file, &request.projection, matches!(rows, Rows::Only(_))).await?;
+        let conform = Conform::new(&request.projection, file, footer.schema().fields())?;
+        let columns = ProjectionMask::roots(footer.parquet_schema(), conform.roots.iter().copied());
+        Ok(Arc::new(Self {
+            stored,
+            workers: workers.clone(),
+            footer,
+            request: request.clone(),
+            conform,
+            columns,
+            rows,
+        }))
+    }
+
+    pub fn row_groups(&self) -> usize {
+        self.footer.metadata().num_row_groups()
+    }
+
+    /// Without those in which `filter` can match nothing.
+    pub fn pieces(&self, filter: Option<&Filter>) -> Vec<Piece> {
+        let mut start = 0_u32;
+        let pieces = self.footer.metadata().row_groups().iter().enumerate().filter_map(|(index, group)| {
+            let positions = start..start.saturating_add(group.num_rows() as u32);
+            start = positions.end;
+            let may_match = filter.is_none_or(|filter| filter.may_match_row_group(group, &self.conform.leaves));
+            (may_match && self.rows.count_in(positions.clone()) > 0).then(|| self.piece(index, group, positions))
         });
-        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        RecordBatch::try_new_with_options(self.projection.arrow_schema(), columns.collect::<Result<_, _>>()?, &options)
-    }
-}
-
-struct Source {
-    storage: Storage,
-    file: FileRef,
-    /// With them, only the pages that hold chosen rows are fetched.
-    wants_page_offsets: bool,
-}
-
-impl AsyncFileReader for Source {
-    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, parquet::errors::Result<Bytes>> {
-        self.get_byte_ranges(vec![range]).map(|parts| Ok(parts?.pop().unwrap_or_default())).boxed()
+        pieces.collect()
     }
 
-    fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, parquet::errors::Result<Vec<Bytes>>> {
-        async move {
-            self.storage
-                .get_ranges(&self.file.location, &ranges)
-                .await
-                .map_err(|error| ParquetError::External(error.into()))
+    /// A batch has fewer rows where they are wide. Dictionaries hide that width from a column's stored size. Rows that
+    /// are singled out may be the very ones that hold all of a row group's bytes.
+    fn piece(&self, index: usize, group: &RowGroupMetaData, positions: Range<u32>) -> Piece {
+        let chunks = group.columns().iter().enumerate().filter(|(leaf, _)| self.columns.leaf_included(*leaf));
+        let (mut stored_bytes, mut bytes, mut has_fixed_width) = (0, 0, true);
+        for (_, chunk) in chunks {
+            stored_bytes += chunk.compressed_size().unsigned_abs();
+            bytes += chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0)).unsigned_abs();
+            has_fixed_width &=
+                chunk.column_type() != PhysicalType::BYTE_ARRAY && chunk.column_descr().max_rep_level() == 0;
         }
-        .boxed()
+        let (rows, most) = match self.rows {
+            Rows::Only(_) if !has_fixed_width => (self.rows.count_in(positions.clone()), MAX_CHOSEN_ROWS),
+            _ => (positions.len() as u64, MAX_BATCH_ROWS),
+        };
+        let batch_rows = (BATCH_BYTES / (bytes / rows.max(1)).max(1)).clamp(1, most) as usize;
+        Piece { group: index, positions, batch_rows, stored_bytes }
     }
 
-    fn get_metadata<'a>(
-        &'a mut self,
-        _: Option<&'a ArrowReaderOptions>,
-    ) -> BoxFuture<'a, parquet::errors::Result<Arc<ParquetMetaData>>> {
-        let (bytes, offsets) =
-            (self.file.bytes, if self.wants_page_offsets { PageIndexPolicy::Optional } else { PageIndexPolicy::Skip });
-        let reader = ParquetMetaDataReader::new().with_prefetch_hint(Some(64 << 10)).with_offset_index_policy(offsets);
-        async move { reader.load_and_finish(self, bytes).await.map(Arc::new) }.boxed()
+    /// One piece after another.
+    pub fn read(self: Arc<Self>, filter: Option<&Filter>) -> BoxStream<'static, Result<RecordBatch>> {
+        futures::stream::iter(self.pieces(filter)).flat_map(move |piece| self.clone().read_piece(piece)).boxed()
     }
+
+    /// Fetches on the async runtime, and decodes on the workers.
+    pub fn read_piece(self: Arc<Self>, piece: Piece) -> BoxStream<'static, Result<RecordBatch>> {
+        let start = async move {
+            let (stored, Range { start, end }) = (self.stored.clone(), piece.positions);
+            let mut builder = ParquetRecordBatchStreamBuilder::new_with_metadata(stored, self.footer.clone())
+                .with_row_groups(vec![piece.group])
+                .with_projection(self.columns.clone())
+                .with_batch_size(piece.batch_rows);
+            if let Rows::Only(rows) = &self.rows {
+                let ranges = rows.range(start..end).map(|row| (row - start) as usize).map(|row| row..row + 1);
+                builder =
+                    builder.with_row_selection(RowSelection::from_consecutive_ranges(ranges, (end - start) as usize));
+            }
+            let batches = async { builder.build()?.next_row_group().await }.await;
+            let batches = batches.map_err(|error| self.stored.unreadable(&error))?;
+            let decoder = batches.map(|batches| Decoder { file: self, batches, next_position: start });
+            Ok::<_, Error>(futures::stream::try_unfold(decoder, async |decoder| {
+                let Some(mut decoder) = decoder else { return Ok(None) };
+                let workers = decoder.file.workers.clone();
+                workers.run(move || Ok(decoder.next()?.map(|batch| (batch, Some(decoder))))).await
+            }))
+        };
+        futures::stream::once(start).try_flatten().boxed()
+    }
+}
+
+struct Decoder {
+    file: Arc<OpenFile>,
+    batches: ParquetRecordBatchReader,
+    next_position: u32,
+}
+
+impl Decoder {
+    /// The next batch of which any row is left.
+    fn next(&mut self) -> Result<Option<RecordBatch>> {
+        let OpenFile { stored, request, conform, rows, .. } = &*self.file;
+        let failed = |error: ArrowError| stored.unreadable(&error);
+        while let Some(batch) = self.batches.next().transpose().map_err(failed)? {
+            let (start, count) = (self.next_position, batch.num_rows());
+            let positions: Vec<_> = match rows {
+                Rows::Only(rows) => rows.range(start..).take(count).collect(),
+                _ => (start..start.saturating_add(count as u32)).collect(),
+            };
+            self.next_position = positions.last().map_or(start, |last| last + 1);
+            let mut kept = match rows {
+                Rows::Except(deleted) => undeleted(deleted, start..self.next_position),
+                _ => None,
+            };
+
+            let mut columns =
+                conform.apply(request.projection.schema.fields(), batch.columns(), &positions).map_err(failed)?;
+            let filter_columns = columns.split_off(request.schema.fields().len());
+            if let Some(filter) = &request.filter {
+                let matches = filter.evaluate(&filter_columns, count)?;
+                kept = Some(kept.map_or(matches.clone(), |kept| &kept & &matches));
+            }
+            let options = RecordBatchOptions::new().with_row_count(Some(count));
+            let mut batch =
+                RecordBatch::try_new_with_options(request.schema.clone(), columns, &options).map_err(failed)?;
+            if let Some(kept) = kept {
+                batch = arrow_select::filter::filter_record_batch(&batch, &BooleanArray::from(kept)).or_bug()?;
+            }
+            if batch.num_rows() > 0 {
+                return Ok(Some(batch));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// `None` if none of those positions is deleted.
+fn undeleted(deleted: &RoaringBitmap, positions: Range<u32>) -> Option<BooleanBuffer> {
+    deleted.range(positions.clone()).next()?;
+    let mut kept = BooleanBufferBuilder::new(positions.len());
+    kept.append_n(positions.len(), true);
+    deleted.range(positions.clone()).for_each(|position| kept.set_bit((position - positions.start) as usize, false));
+    Some(kept.finish())
 }

@@ -1,144 +1,104 @@
-//! Reads a table by merging its data files with its position deletes.
+//! Reads any Iceberg table in Parquet: as it is, as it was, or as a stream of changes.
+//!
+//! ```no_run
+//! use frazil::lake::{Storage, Table};
+//! use frazil::reader::Scan;
+//! use futures::TryStreamExt;
+//!
+//! # async fn example() -> frazil::Result<()> {
+//! let storage = Storage::local();
+//! let table = Table::open(&storage, "warehouse/sales/orders/metadata/v3.metadata.json").await?;
+//! let mut batches = Scan::new(&storage, &table).filter("status = 'paid'").stream().await?;
+//! while let Some(batch) = batches.try_next().await? {
+//!     println!("{} rows", batch.num_rows());
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! A read has three steps. The manifests give the files that the filter leaves (`files`). Deletes of every kind become
+//! a bitmap for each data file (`deletes`). The row groups are decoded in parallel, fitted to the schema, and masked
+//! (`parallel`, `file`, `conform`).
 
+mod changelog;
+mod conform;
+mod convert;
 mod deletes;
 mod file;
+mod files;
+mod filter;
+mod footer;
+mod hash;
+mod parallel;
+mod projection;
+mod request;
+mod scan;
+mod travel;
+mod value;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow_array::RecordBatch;
-use frazil_connector_api::{Error, Result};
-use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
-use iceberg::spec::{DataFile, SchemaRef, SnapshotRef};
-
-pub(crate) use self::deletes::{LiveFile, SnapshotFiles};
-pub(crate) use self::file::{FileRef, Projection, Rows, read_file};
+pub use self::changelog::Changelog;
+pub(crate) use self::deletes::LiveFile;
+pub(crate) use self::file::{FileRef, Rows, read_file, read_live};
+pub(crate) use self::files::SnapshotFiles;
+pub(crate) use self::hash::{KeyHash, KeyHasher};
+pub(crate) use self::projection::Projection;
+pub use self::scan::{Contents, Scan};
+pub use self::travel::parse_time;
+pub(crate) use self::travel::sealed_members;
 use crate::lake::{Storage, Table};
 use crate::resources::Workers;
 
-/// A read of one snapshot of one table.
-#[derive(Clone)]
-pub struct Scan {
-    storage: Storage,
-    table: Table,
-    workers: Workers,
-    snapshot: Option<SnapshotRef>,
-    schema: SchemaRef,
-    columns: Option<Vec<String>>,
-}
+/// What a scan or a changelog takes by default, beside its bitmaps and its list of files.
+const DEFAULT_MEMORY_BYTES: usize = 512 << 20;
+/// The same for a read on a pipeline's behalf.
+const INNER_MEMORY_BYTES: usize = 128 << 20;
 
-/// What a snapshot holds.
+/// What a read has had to open so far, and what a filter has spared it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Contents {
-    /// Rows that a scan returns.
-    pub rows: u64,
-    /// Rows that are still in data files, but deleted.
-    pub deleted_rows: u64,
-    /// The number of data files.
+pub struct Reads {
+    /// Manifests read.
+    pub manifests: u64,
+    /// Manifests that the filter ruled out.
+    pub manifests_skipped: u64,
+    /// Data files opened for their rows.
     pub data_files: u64,
-    /// The number of delete files.
+    /// Data files of the manifests read that the filter ruled out.
+    pub data_files_skipped: u64,
+    /// Row groups decoded.
+    pub row_groups: u64,
+    /// Row groups of the opened files that the filter ruled out, or that have no wanted row.
+    pub row_groups_skipped: u64,
+    /// Delete files and deletion vectors read.
     pub delete_files: u64,
-    /// The size of both kinds together.
-    pub bytes: u64,
+    /// Times that a data file's keys were read, to find what equality deletes delete.
+    pub key_searches: u64,
 }
 
-/// The rows of these files that are not deleted, in order.
-pub(crate) fn read_live(
-    storage: &Storage,
-    workers: &Workers,
-    files: Vec<LiveFile>,
-    projection: Arc<Projection>,
-) -> BoxStream<'static, Result<RecordBatch>> {
-    let (storage, workers) = (storage.clone(), workers.clone());
-    let files = files.into_iter().filter(|live| live.deleted.len() < live.file.rows);
-    let batches = futures::stream::iter(files).then(move |LiveFile { file, deleted }| {
-        let (storage, workers, projection) = (storage.clone(), workers.clone(), projection.clone());
-        async move { read_file(&storage, &workers, &file, &projection, Rows::Except(&deleted)).await }
-    });
-    batches.try_flatten().boxed()
+/// One version of a table, with what it takes to read it. Its clones count into the same [`Reads`].
+#[derive(Clone)]
+pub(crate) struct Reader {
+    storage: Storage,
+    workers: Workers,
+    table: Table,
+    memory_bytes: usize,
+    reads: Arc<Mutex<Reads>>,
 }
 
-impl Scan {
-    /// Reads every column of the table as it is now.
-    pub fn new(storage: &Storage, table: &Table) -> Self {
-        let metadata = table.metadata();
-        Self {
-            storage: storage.clone(),
-            table: table.clone(),
-            workers: Workers::new(),
-            snapshot: metadata.current_snapshot().cloned(),
-            schema: metadata.current_schema().clone(),
-            columns: None,
-        }
+impl Reader {
+    pub fn new(storage: &Storage, workers: &Workers, table: &Table) -> Self {
+        let (storage, workers, table) = (storage.clone(), workers.clone(), table.clone());
+        Self { storage, workers, table, memory_bytes: INNER_MEMORY_BYTES, reads: Arc::default() }
     }
 
-    /// Reads an earlier snapshot instead, in the schema of its time.
-    pub fn snapshot(mut self, id: i64) -> Result<Self> {
-        let metadata = self.table.metadata();
-        let snapshot = metadata.snapshot_by_id(id).ok_or_else(|| {
-            Error::stop(format!("{} has no snapshot {id}", self.table.name()))
-                .remedy("`frazil tables LAKE TABLE` lists them")
-        })?;
-        self.schema = snapshot.schema(metadata).unwrap_or(self.schema);
-        self.snapshot = Some(snapshot.clone());
-        Ok(self)
+    /// With threads and memory of its own.
+    fn alone(storage: &Storage, table: &Table) -> Self {
+        Self { memory_bytes: DEFAULT_MEMORY_BYTES, ..Self::new(storage, &Workers::new(), table) }
     }
 
-    /// Reads only these columns, in this order.
-    #[must_use]
-    pub fn columns(mut self, names: Vec<String>) -> Self {
-        self.columns = Some(names);
-        self
-    }
-
-    /// The schema of the batches.
-    pub fn schema(&self) -> Result<arrow_schema::SchemaRef> {
-        Ok(self.projection()?.arrow_schema())
-    }
-
-    /// Counts without reading any data file.
-    pub async fn contents(&self) -> Result<Contents> {
-        let files = self.files().await?;
-        let delete_files = files.deletes.len() as u64;
-        let bytes = files.data.iter().chain(&files.deletes).map(|entry| entry.file_size_in_bytes()).sum();
-        let live = files.apply_deletes(&self.storage, &self.workers).await?;
-        let deleted_rows = live.iter().map(|file| file.deleted.len()).sum();
-        let rows = live.iter().map(|file| file.file.rows).sum::<u64>() - deleted_rows;
-        Ok(Contents { rows, deleted_rows, data_files: live.len() as u64, delete_files, bytes })
-    }
-
-    /// The live rows, file by file from the oldest.
-    pub async fn stream(self) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        self.stream_files(|_| true).await
-    }
-
-    /// The live rows of the data files that `wanted` accepts.
-    pub(crate) async fn stream_files(
-        self,
-        wanted: impl Fn(&DataFile) -> bool,
-    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        let projection = Arc::new(self.projection()?);
-        let mut files = self.files().await?;
-        files.data.retain(|entry| wanted(entry.data_file()));
-        let live = files.apply_deletes(&self.storage, &self.workers).await?;
-        Ok(read_live(&self.storage, &self.workers, live, projection))
-    }
-
-    async fn files(&self) -> Result<SnapshotFiles> {
-        SnapshotFiles::load(&self.storage, &self.table, self.snapshot.as_deref()).await
-    }
-
-    fn projection(&self) -> Result<Projection> {
-        let all = self.schema.as_struct().fields();
-        let Some(names) = &self.columns else { return Projection::new(all.to_vec()) };
-        let find = |name: &String| {
-            all.iter().find(|field| field.name == *name).cloned().ok_or_else(|| {
-                let known: Vec<_> = all.iter().map(|field| field.name.escape_debug().to_string()).collect();
-                Error::usage(format!("{} has no column {name:?}", self.table.name()))
-                    .remedy(format!("choose from {}", known.join(", ")))
-            })
-        };
-        Projection::new(names.iter().map(find).collect::<Result<_>>()?)
+    fn count<T>(&self, change: impl FnOnce(&mut Reads) -> T) -> T {
+        change(&mut self.reads.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }

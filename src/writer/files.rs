@@ -4,15 +4,15 @@ use std::mem::take;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
-use frazil_connector_api::Result;
-use iceberg::spec::{DataContentType, DataFile, Struct};
+use frazil_connector_api::{Context, Result};
+use iceberg::spec::{DataContentType, DataFile, Schema, SchemaRef, Struct};
 
 use super::partitions::Sorter;
 use super::{Target, WriteContext};
-use crate::index::{Entry, KeyHasher, SegmentNumber};
-use crate::lake::FileWriter;
-use crate::mapping::Mapping;
-use crate::reader::FileRef;
+use crate::index::{Entry, SegmentNumber};
+use crate::lake::{FileWriter, lineage_fields};
+use crate::mapping::{Mapping, relabelled};
+use crate::reader::{FileRef, KeyHasher};
 
 const TARGET_BYTES_PROPERTY: &str = "write.target-file-size-bytes";
 const MAX_FILE_BYTES: u64 = 512 << 20;
@@ -26,6 +26,8 @@ pub(crate) struct DataFiles {
     pub(super) mapping: Arc<Mapping>,
     pub(super) segment: SegmentNumber,
     pub(super) hasher: KeyHasher,
+    /// That of its files, also as Arrow has it.
+    schema: (SchemaRef, arrow_schema::SchemaRef),
     max_bytes: u64,
     /// Holds the rows of a partitioned table until all are there.
     sorter: Option<Sorter>,
@@ -45,6 +47,7 @@ impl DataFiles {
             mapping: mapping.clone(),
             segment,
             hasher: target.index.hasher(mapping.identity_fields()),
+            schema: (mapping.schema.clone(), mapping.arrow_schema.clone()),
             max_bytes: wanted_bytes.unwrap_or(MAX_FILE_BYTES),
             sorter: mapping.is_partitioned().then(sorter),
             open: None,
@@ -53,10 +56,19 @@ impl DataFiles {
         }
     }
 
+    /// Each row will come with two more columns, those of [`lineage_fields`]. Nothing may have been written yet.
+    pub fn store_lineage(&mut self) -> Result<()> {
+        let fields = self.mapping.schema.as_struct().fields().iter().cloned().chain(lineage_fields());
+        let schema = Schema::builder().with_fields(fields).build().or_bug()?;
+        let arrow_schema = iceberg::arrow::schema_to_arrow_schema(&schema).or_bug()?;
+        self.schema = (Arc::new(schema), Arc::new(arrow_schema));
+        Ok(())
+    }
+
     /// Appends the rows whose columns `make` returns. It is called on a worker thread.
     pub async fn write(&mut self, make: impl FnOnce() -> Result<Vec<ArrayRef>> + Send + 'static) -> Result<()> {
-        let mapping = self.mapping.clone();
-        let make = move || mapping.lake_batch(make()?);
+        let schema = self.schema.1.clone();
+        let make = move || relabelled(&schema, make()?);
         let Some(mut sorter) = self.sorter.take() else { return self.append(&Struct::empty(), make).await };
         self.sorter = Some(self.context.workers.run(move || sorter.push(make()?).map(|()| sorter)).await?);
         Ok(())
@@ -89,7 +101,7 @@ impl DataFiles {
         let (mut file, mut entries) = match self.open.take() {
             Some(open) => open,
             None => {
-                let (table, schema) = (self.target.table(), self.mapping.schema.clone());
+                let (table, schema) = (self.target.table(), self.schema.0.clone());
                 let bytes = self.context.row_group_bytes().min(self.max_bytes as usize);
                 let file = FileWriter::new(storage, workers, &table, DataContentType::Data, schema, bytes)?;
                 (file.in_partition(partition.clone()), Vec::new())

@@ -1,11 +1,13 @@
 //! Folds a run of changes by key: which rows survive, which earlier rows go, and where unchanged cells come from.
 
-use arrow_array::{Array, ArrayRef, RecordBatch};
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, Int64Array, RecordBatch};
 use frazil_connector_api::{ChangeBatch, Context, Error, Op, Result};
 
 use crate::config::Mode;
-use crate::index::{KeyHash, KeyHasher};
 use crate::mapping::Mapping;
+use crate::reader::{KeyHash, KeyHasher};
 
 /// Surviving rows are gathered into batches of about this size.
 const BATCH_BYTES: usize = 1 << 20;
@@ -36,6 +38,19 @@ pub(super) struct Folded {
     pub incomplete: Vec<(KeyHash, Row, bool)>,
     /// Ascending. In a table without a key, a hash occurs once for each row to delete.
     pub replaced: Vec<KeyHash>,
+    /// For equality deletes, a row that has each of those keys, in log order.
+    pub key_rows: Vec<Row>,
+    /// Surviving rows that keep the id of a stored row, by the hash of the key that it had, ascending.
+    pub heirs: Vec<(KeyHash, Row)>,
+    /// For each row, unless none has one.
+    row_ids: Vec<Option<i64>>,
+}
+
+/// Where each row came from.
+struct Descent {
+    earlier: Vec<Holder>,
+    /// The key that its first version here had before.
+    first_key: Vec<KeyHash>,
 }
 
 pub(super) fn no_earlier_version(mapping: &Mapping) -> Error {
@@ -61,11 +76,13 @@ pub(super) fn fold(mapping: &Mapping, hasher: &KeyHasher, batches: Vec<ChangeBat
     by_key.sort_unstable();
 
     let (mut survives, mut replaced) = (vec![mode == Mode::Log; ops.len()], Vec::with_capacity(ops.len()));
+    let (mut key_rows, deletes_by_key) = (Vec::new(), mapping.deletes_by_key());
     for history in by_key.chunk_by(|a, b| a.0 == b.0).take_while(|_| mode != Mode::Log) {
         let (hash, last) = history[history.len() - 1];
         if mapping.has_key() {
             survives[last as usize] = ops[last as usize].is_version() || mode == Mode::SoftDelete;
             replaced.push(hash);
+            key_rows.extend(deletes_by_key.then_some(last));
             continue;
         }
         // Equal rows are interchangeable, so a delete cancels any earlier insert, and only the number left matters.
@@ -81,52 +98,93 @@ pub(super) fn fold(mapping: &Mapping, hasher: &KeyHasher, batches: Vec<ChangeBat
         versions.take(inserted).for_each(|(_, row)| survives[*row as usize] = true);
     }
 
-    let survivors = (0..ops.len() as Row).filter(|&row| survives[row as usize]);
-    let mut folded =
-        Folded { batches: vec![], starts, holders: vec![], whole: survivors.collect(), incomplete: vec![], replaced };
-    folded.holders.resize(mapping.table().columns.len(), None);
-    if batches.iter().flat_map(|batch| &batch.unchanged).any(Option::is_some) {
-        folded.trace_unchanged(mapping, &batches, &ops, &by_key)?;
+    key_rows.sort_unstable();
+    let mut folded = Folded {
+        batches: vec![],
+        starts,
+        holders: vec![None; mapping.table().columns.len()],
+        whole: (0..ops.len() as Row).filter(|&row| survives[row as usize]).collect(),
+        incomplete: vec![],
+        replaced,
+        key_rows,
+        heirs: vec![],
+        row_ids: vec![],
+    };
+    let has_unchanged = batches.iter().flat_map(|batch| &batch.unchanged).any(Option::is_some);
+    if has_unchanged || mapping.updates_keep_row_ids() {
+        let descent = Descent::trace(mapping, &ops, &by_key);
+        if mapping.updates_keep_row_ids() {
+            folded.heirs = descent.heirs(&folded.whole);
+        }
+        if has_unchanged {
+            folded.trace_unchanged(mapping, &batches, &ops, &descent)?;
+        }
     }
     folded.batches = batches.into_iter().map(|batch| batch.rows).collect();
     Ok(folded)
 }
 
-impl Folded {
+/// In `soft_delete` mode, the name of a row that is gone is its last version, if it had one at all.
+fn is_marker(mapping: &Mapping, op: Op) -> bool {
+    mapping.mode() == Mode::SoftDelete && !op.is_version()
+}
+
+impl Descent {
     /// Follows each row back through its earlier versions, also across changes of key.
-    fn trace_unchanged(
-        &mut self,
-        mapping: &Mapping,
-        batches: &[ChangeBatch],
-        ops: &[Op],
-        by_key: &[(KeyHash, Row)],
-    ) -> Result<()> {
+    fn trace(mapping: &Mapping, ops: &[Op], by_key: &[(KeyHash, Row)]) -> Self {
         // For each row, the place in `by_key` of the key that it had before: its own, unless an old key comes with it.
         let mut places = vec![0_u32; ops.len()];
         by_key.iter().enumerate().for_each(|(place, (_, row))| places[*row as usize] = place as u32);
-        // In `soft_delete` mode, the name of a row that is gone is its last version, if it had one at all.
-        let is_soft = mapping.mode() == Mode::SoftDelete;
-        let is_marker = |row: Row| is_soft && !ops[row as usize].is_version();
-        let mut earlier = Vec::with_capacity(ops.len());
-        let mut first_key = Vec::<u32>::with_capacity(ops.len());
+        let is_version = |op: Op| op.is_version() || is_marker(mapping, op);
+        let (mut earlier, mut first_key) = (Vec::with_capacity(ops.len()), Vec::with_capacity(ops.len()));
         for row in 0..ops.len() {
             let place = places[if row > 0 && ops[row - 1] == Op::UpdateFrom { row - 1 } else { row }] as usize;
             let previous =
                 place.checked_sub(1).map(|before| by_key[before]).filter(|(hash, _)| *hash == by_key[place].0);
             let version = match previous {
-                _ if !(ops[row] == Op::Update || is_marker(row as Row)) || !mapping.has_key() => Holder::Lost,
-                Some((_, previous)) if ops[previous as usize].is_version() || is_soft => Holder::Row(previous),
+                _ if !(ops[row] == Op::Update || is_marker(mapping, ops[row])) || !mapping.has_key() => Holder::Lost,
+                Some((_, previous)) if is_version(ops[previous as usize]) => Holder::Row(previous),
                 Some(_) => Holder::Lost,
                 None => Holder::Stored,
             };
             first_key.push(if let Holder::Row(previous) = version {
                 first_key[previous as usize]
             } else {
-                place as u32
+                by_key[place].0
             });
             earlier.push(version);
         }
+        Self { earlier, first_key }
+    }
 
+    /// Those of the survivors that descend from a stored row. Of two from one, only the later is that row.
+    fn heirs(&self, survivors: &[Row]) -> Vec<(KeyHash, Row)> {
+        let mut is_stored = Vec::<bool>::with_capacity(self.earlier.len());
+        for version in &self.earlier {
+            is_stored.push(if let Holder::Row(row) = version {
+                is_stored[*row as usize]
+            } else {
+                *version == Holder::Stored
+            });
+        }
+        let heirs = survivors.iter().filter(|&&row| is_stored[row as usize]);
+        let mut heirs: Vec<_> = heirs.map(|&row| (self.first_key[row as usize], row)).collect();
+        heirs.sort_unstable_by_key(|&(hash, row)| (hash, std::cmp::Reverse(row)));
+        heirs.dedup_by_key(|(hash, _)| *hash);
+        heirs
+    }
+}
+
+impl Folded {
+    fn trace_unchanged(
+        &mut self,
+        mapping: &Mapping,
+        batches: &[ChangeBatch],
+        ops: &[Op],
+        descent: &Descent,
+    ) -> Result<()> {
+        let Descent { earlier, first_key } = descent;
+        let is_marker = |row: Row| is_marker(mapping, ops[row as usize]);
         for (column, holders) in self.holders.iter_mut().enumerate() {
             if batches.iter().all(|batch| batch.unchanged[column].is_none()) {
                 continue;
@@ -146,7 +204,7 @@ impl Folded {
             if needs(Holder::Lost) {
                 is_marker(row).then_some(()).ok_or_else(|| no_earlier_version(mapping))?;
             } else if needs(Holder::Stored) {
-                self.incomplete.push((by_key[first_key[row as usize] as usize].0, row, is_marker(row)));
+                self.incomplete.push((first_key[row as usize], row, is_marker(row)));
             } else {
                 self.whole.push(row);
             }
@@ -169,10 +227,7 @@ impl Folded {
 
     /// Puts those rows together. `stored` has their stored versions in the same order, if they need any.
     pub fn gather(&self, rows: &[Row], stored: Option<&RecordBatch>) -> Result<Vec<ArrayRef>> {
-        let place = |row: Row| {
-            let batch = self.starts.partition_point(|&start| start <= row) - 1;
-            (batch, (row - self.starts[batch]) as usize)
-        };
+        let place = |row: Row| self.place(row);
         let own_places: Vec<_> = rows.iter().map(|&row| place(row)).collect();
         let mut stored_columns = stored.map(|stored| stored.columns().iter());
         let gather_column = |(column, holders): (usize, &Option<Vec<Holder>>)| {
@@ -189,6 +244,32 @@ impl Folded {
             });
             arrow_select::interleave::interleave(&arrays, &places.collect::<Vec<_>>()).or_bug()
         };
-        self.holders.iter().enumerate().map(gather_column).collect()
+        let mut columns = self.holders.iter().enumerate().map(gather_column).collect::<Result<Vec<_>>>()?;
+        if !self.row_ids.is_empty() {
+            columns.push(Arc::new(rows.iter().map(|&row| self.row_ids[row as usize]).collect::<Int64Array>()));
+            columns.push(Arc::new(Int64Array::new_null(rows.len())));
+        }
+        Ok(columns)
+    }
+
+    /// Those columns of [`Self::key_rows`].
+    pub fn gather_keys(&self, key: &[usize]) -> Result<Vec<ArrayRef>> {
+        let places: Vec<_> = self.key_rows.iter().map(|&row| self.place(row)).collect();
+        let gather_column = |&column: &usize| {
+            let arrays: Vec<_> = self.batches.iter().map(|batch| batch.column(column).as_ref()).collect();
+            arrow_select::interleave::interleave(&arrays, &places).or_bug()
+        };
+        key.iter().map(gather_column).collect()
+    }
+
+    /// From now on, gathered rows come with their ids, and with no sequence number, so that they get their commit's.
+    pub fn set_row_ids(&mut self, ids: Vec<(Row, i64)>) {
+        self.row_ids = vec![None; self.batches.iter().map(RecordBatch::num_rows).sum()];
+        ids.into_iter().for_each(|(row, id)| self.row_ids[row as usize] = Some(id));
+    }
+
+    fn place(&self, row: Row) -> (usize, usize) {
+        let batch = self.starts.partition_point(|&start| start <= row) - 1;
+        (batch, (row - self.starts[batch]) as usize)
     }
 }

@@ -4,10 +4,15 @@
 //! writes the surviving rows, and notes the keys whose earlier rows they replace. Segments of one table are written
 //! in parallel. Which rows those keys name is not asked until the commit, against the snapshot that it builds on,
 //! because any earlier answer can be made stale by a compaction.
+//!
+//! With `deletes: equality`, a segment also writes those keys, which delete the committed rows. An equality delete
+//! spares the rows of its own snapshot, so those are still deleted by position.
 
 mod deletes;
+mod equality;
 mod files;
 mod fold;
+mod lineage;
 mod partitions;
 mod rewrite;
 mod segment;
@@ -23,7 +28,9 @@ use iceberg::spec::DataFile;
 use tokio::sync::Semaphore;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+pub(crate) use self::deletes::Resolved;
 pub(crate) use self::files::DataFiles;
+use self::segment::Earlier;
 use crate::index::{KeyIndex, Replaced, SegmentNumber};
 use crate::lake::{Storage, Table};
 use crate::mapping::Mapping;
@@ -39,7 +46,7 @@ pub(crate) struct WriteContext {
     pub workers: Workers,
     /// Bounds the segments being written, each of which has one file open.
     open_files: Arc<Semaphore>,
-    bytes_per_file: usize,
+    pub bytes_per_file: usize,
 }
 
 impl WriteContext {
@@ -94,6 +101,15 @@ impl Target {
         self.version.table()
     }
 
+    /// About the size of the table's files, committed or not.
+    pub fn file_bytes(&self) -> u64 {
+        let table = self.table();
+        let unindexed = table.metadata().current_snapshot().filter(|_| !self.index.has_committed());
+        let bytes = unindexed
+            .and_then(|snapshot| snapshot.summary().additional_properties.get("total-files-size")?.parse().ok());
+        self.index.file_bytes() + bytes.unwrap_or(0)
+    }
+
     pub fn set_table(&self, table: Table) {
         *self.version.0.lock().unwrap_or_else(PoisonError::into_inner) = table;
     }
@@ -103,13 +119,14 @@ impl Target {
 pub(crate) struct Segment {
     number: SegmentNumber,
     files: Vec<DataFile>,
+    key_deletes: Vec<DataFile>,
     replaced: Replaced,
 }
 
 impl Segment {
     /// Rows that replace nothing.
     pub fn of_new_rows(number: SegmentNumber, files: Vec<DataFile>) -> Self {
-        Self { number, files, replaced: Replaced::Held(Vec::new()) }
+        Self { number, files, key_deletes: Vec::new(), replaced: Replaced::Held(Vec::new()) }
     }
 }
 
@@ -253,16 +270,17 @@ impl TableWriter {
             return;
         }
         self.buffered_bytes = 0;
-        let (batches, reserved, previous) = (take(&mut self.buffer), take(&mut self.reserved), self.last_job.take());
+        let (batches, reserved) = (take(&mut self.buffer), take(&mut self.reserved));
+        let earlier = Earlier {
+            segments: self.last_job.take(),
+            cut: self.last_cut.clone(),
+            is_cleared: self.cleared_at.is_some(),
+        };
         let files = DataFiles::new(&self.context, &self.target, &self.mapping, self.target.index.begin_segment());
         let write = async move {
-            let earlier = async || match previous.clone() {
-                Some(previous) => previous.await.map(drop),
-                None => Ok(()),
-            };
-            let segment = segment::write(files, batches, earlier()).await?;
+            let segment = segment::write(files, batches, &earlier).await?;
             drop(reserved);
-            earlier().await.map(|()| Arc::new(segment))
+            earlier.written().await.map(|()| Arc::new(segment))
         };
         let job = self.context.workers.spawn(write).shared();
         self.jobs.push(job.clone());
@@ -320,8 +338,14 @@ impl Changes {
         Ok(segments)
     }
 
-    /// Waits until they are durable.
-    pub async fn data_files(&self) -> Result<Vec<DataFile>> {
-        Ok(self.segments().await?.iter().flat_map(|segment| segment.files.clone()).collect())
+    /// Its data files and equality delete files, once they are durable.
+    pub async fn files(&self) -> Result<Vec<DataFile>> {
+        Ok(self
+            .segments()
+            .await?
+            .iter()
+            .flat_map(|segment| segment.files.iter().chain(&segment.key_deletes))
+            .cloned()
+            .collect())
     }
 }

@@ -15,8 +15,9 @@ use arrow_schema::ArrowError;
 use frazil_connector_api::{Context, Result};
 use iceberg::spec::Struct;
 
-use crate::index::{KeyHash, KeyHasher, cache_failed};
+use crate::index::cache_failed;
 use crate::mapping::{Mapping, partition_of};
+use crate::reader::{KeyHash, KeyHasher};
 
 const PIECE_BYTES: usize = 1 << 20;
 /// It is worth waiting for this much of each partition, as long as all of them together stay below the second.

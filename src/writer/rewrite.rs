@@ -3,15 +3,17 @@
 
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
-use frazil_connector_api::{ChangeBatch, Mark, Result, TableName};
+use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow_buffer::BooleanBuffer;
+use frazil_connector_api::{ChangeBatch, Context, Mark, Result, TableName};
 use futures::{FutureExt, TryStreamExt};
 
 use super::{DataFiles, Segment, TableWriter};
 use crate::config::Mode;
+use crate::lake::lineage_fields;
 use crate::lake::records::Input;
-use crate::mapping::{Edit, Evolution, When};
-use crate::reader::{LiveFile, read_live};
+use crate::mapping::{Edit, Edited, Evolution, Mapping, When};
+use crate::reader::{LiveFile, Projection, read_live};
 use crate::resources::Pool;
 
 impl TableWriter {
@@ -34,9 +36,11 @@ impl TableWriter {
                 return Ok(Err("a new column has a default that its type cannot hold".into()));
             }
             Some(row) => Some(mapping.filling(source, row.rows, added)),
-            None => needs_rehashing.then_some(Arc::new(Ok)),
+            None => needs_rehashing.then_some(Arc::new(|rows| {
+                Ok(Edited::Changed(rows.clone(), BooleanBuffer::new_unset(rows.num_rows())))
+            })),
         };
-        if edit.is_some() && self.target.index.file_bytes() > max_bytes {
+        if edit.is_some() && self.target.file_bytes() > max_bytes {
             return Ok(Err("a change of its columns touches every row".into()));
         }
         self.evolve(mapping);
@@ -60,7 +64,7 @@ impl TableWriter {
                 let reservation = pool.reserve(Self::cost(&row)).await?;
                 self.push(row, reservation);
             }
-            _ if self.target.index.file_bytes() > max_bytes => return Ok(Err(format!("{source} was truncated"))),
+            _ if self.target.file_bytes() > max_bytes => return Ok(Err(format!("{source} was truncated"))),
             _ => self.rewrite(self.mapping.emptying(source.clone(), when)),
         }
         self.counts.truncates += 1;
@@ -77,6 +81,8 @@ impl TableWriter {
             if let Some(last_cut) = last_cut {
                 last_cut.cancelled().await;
             }
+            changes.segments().await?;
+            target.index.keep_committed();
             let deletions = changes.deletions(&context, &target).await?;
             Ok(target.index.resolver(changes.cleared_at).live_files(changes.last_segment, &deletions))
         }
@@ -89,19 +95,37 @@ impl TableWriter {
         let (context, mut files) =
             (self.context.clone(), DataFiles::new(&self.context, &self.target, &mapping, number));
         let write = async move {
-            let (live, projection) = (live.await?, mapping.projection(0..mapping.table().columns.len())?);
+            let (live, mut fields) = (live.await?, mapping.schema.as_struct().fields().to_vec());
+            if mapping.has_row_ids() {
+                fields.extend(lineage_fields());
+                files.store_lineage()?;
+            }
             let _turn = context.turn().await?;
-            let mut batches = read_live(&context.storage, &context.workers, live, projection);
+            let mut batches = read_live(&context.storage, &context.workers, live, Arc::new(Projection::new(fields)?));
             while let Some(batch) = batches.try_next().await? {
                 let (mapping, edit) = (mapping.clone(), edit.clone());
-                files
-                    .write(move || Ok(edit(mapping.plain_batch(batch.columns().to_vec())?)?.columns().to_vec()))
-                    .await?;
+                files.write(move || edited(&mapping, &edit, &batch)).await?;
             }
             Ok(Arc::new(Segment::of_new_rows(number, files.finish().await?)))
         };
         let job = self.context.workers.spawn(write).shared();
         self.jobs.push(job.clone());
         self.last_job = Some(job);
+    }
+}
+
+/// The stored rows may come with their lineage. They keep their ids, and unless they change, their sequence numbers.
+fn edited(mapping: &Mapping, edit: &Edit, stored: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    let (columns, lineage) = stored.columns().split_at(mapping.table().columns.len());
+    match (edit(mapping.plain_batch(columns.to_vec())?)?, lineage) {
+        (Edited::Changed(rows, changed), [ids, ages]) => {
+            let ages = arrow_select::nullif::nullif(ages, &changed.into()).or_bug()?;
+            Ok([rows.columns(), &[ids.clone(), ages]].concat())
+        }
+        (Edited::Changed(rows, _), _) => Ok(rows.columns().to_vec()),
+        (Edited::Removed(gone), _) => {
+            let kept = arrow_select::filter::filter_record_batch(stored, &BooleanArray::from(!&gone)).or_bug()?;
+            Ok(kept.columns().to_vec())
+        }
     }
 }

@@ -31,7 +31,7 @@ pub(super) async fn complete(files: &mut DataFiles, folded: &Arc<Folded>) -> Res
     for (file, rows) in needs(&files.context, &files.target, &files.mapping, files.segment, folded).await?.into_values()
     {
         let wanted = rows.keys().collect();
-        let mut stored = read_file(&context.storage, &context.workers, &file, &projection, Rows::Only(&wanted)).await?;
+        let mut stored = read_file(&context.storage, &context.workers, &file, &projection, Rows::Only(wanted)).await?;
         let mut needers = rows.into_values();
         while let Some(stored) = stored.try_next().await? {
             let pairs = (0..stored.num_rows() as u32).zip(needers.by_ref());
@@ -97,7 +97,7 @@ async fn newest_in_log(
     let mut newest: Vec<(String, Option<(FileRef, u32)>)> = vec![Default::default(); keys];
     for (file, rows) in versions {
         let wanted = rows.keys().collect();
-        let mut batches = read_file(&context.storage, &context.workers, file, &projection, Rows::Only(&wanted)).await?;
+        let mut batches = read_file(&context.storage, &context.workers, file, &projection, Rows::Only(wanted)).await?;
         let mut rows = rows.into_iter();
         while let Some(batch) = batches.try_next().await? {
             for (position, (row, key)) in batch.column(0).as_string::<i32>().iter().zip(rows.by_ref()) {

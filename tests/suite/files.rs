@@ -321,7 +321,7 @@ fn a_mistaken_table_option_is_refused_with_its_key() {
         ("defaults.types={a: varchar}", "defaults.types: expected names"),
         ("defaults.type_map={guid: string}", "defaults.type_map: one of its keys is not a type"),
         ("defaults.mode=soft", "unknown value `soft`"),
-        ("defaults.properties={format-version: 3}", "keeps for itself"),
+        ("defaults.properties={format-version: 3}", "sets the format version"),
         ("defaults.name=all", "merge all tables"),
         ("lake.namespace='{table}'", "cannot name a namespace"),
         ("source.copy.max_rate=200MiB", "expected a rate"),

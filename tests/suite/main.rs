@@ -1,7 +1,8 @@
 //! The integration tests, in one binary so that it is linked once.
 //!
-//! A test's path says what it needs: `postgres::` a server, `engines::` DuckDB and PyIceberg, and `large::` minutes and
-//! a release build. Those are ignored by a plain `cargo test`; `tests/run` installs their tools and runs them.
+//! A test's path says what it needs: `postgres::` a server, `engines::` DuckDB and PyIceberg, `java::` Iceberg's Java
+//! library, and `large::` minutes and a release build. Those are ignored by a plain `cargo test`; `tests/run` installs
+//! their tools and runs them.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
@@ -11,4 +12,5 @@ mod files;
 mod model;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod reader;
 mod support;

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import sys
+from datetime import datetime
 from pathlib import Path
 
 import duckdb
@@ -75,6 +76,45 @@ def ids(catalog, name, *filters):
     ]
 
 
+def read(catalog, name, reads):
+    """For each snapshot and filter, the rows that each engine finds. PyIceberg does not read equality deletes."""
+    database, table, results = connect(), catalog.load_table(name), []
+    for one in json.loads(reads):
+        snapshot = table.snapshot_by_id(int(one["snapshot"]))
+        query = f"FROM {scan(table, snapshot.snapshot_id)} WHERE {one.get('sql', 'true')}"
+        results.append({"duckdb": database.sql(query).to_arrow_table().to_pylist()})
+        if snapshot.summary["total-equality-deletes"] == "0":
+            rows = table.scan(row_filter=one.get("pyiceberg", "true"), snapshot_id=snapshot.snapshot_id)
+            results[-1]["pyiceberg"] = rows.to_arrow().to_pylist()
+    return results
+
+
+def choose(_, path, *filters):
+    """For each filter, the ids in a Parquet file for which DuckDB finds it true. It has no chance to prune."""
+    database = connect()
+    rows = [database.sql(f"SELECT id, ({where}) FROM '{path}'").fetchall() for where in filters]
+    return [[{"id": number} for number, is_true in each if is_true] for each in rows]
+
+
+def query(_, script):
+    return connect().execute(script).fetchall()
+
+
+def import_files(catalog, name):
+    """Adds a file as Hive would have written it, and then renames a field and gives its name to a new column."""
+    rows = [
+        {"id": 1, "seen": datetime(1, 1, 1), "place": {"city": "Oslo", "tags": [{"n": 5}]}},
+        {"id": 2, "seen": datetime(2024, 2, 29, 12), "place": None},
+    ]
+    stored = pyarrow.Table.from_pylist(rows)
+    table = catalog.create_table(name, stored.schema, properties={"write.metadata.metrics.default": "none"})
+    path = Path(table.location().removeprefix("file://")) / "old.parquet"
+    pyarrow.parquet.write_table(stored, path)
+    table.add_files([f"file://{path}"])
+    pyarrow.parquet.write_table(stored, path, use_deprecated_int96_timestamps=True, store_schema=False)
+    table.update_schema().rename_column("place.city", "town").add_column("city", StringType()).commit()
+
+
 def rewrite(catalog, name):
     """Replaces every file of the table with the same rows in another order, and expires the older snapshots."""
     table = catalog.load_table(name)
@@ -130,5 +170,6 @@ if __name__ == "__main__":
     command, lake, *arguments = sys.argv[1:]
     opened = SqlCatalog("frazil", uri=f"sqlite:///{lake}/catalog.db", warehouse=f"file://{lake}")
     known = (compare, sums, ids, rewrite, tamper, partitions, properties, roll_back, create, drop)
+    known += (read, choose, query, import_files)
     commands = {f.__name__: f for f in known}
     print(json.dumps(commands[command](opened, *arguments)))

@@ -54,3 +54,30 @@ readers_python() {
   fi
   echo "$venv/bin/python"
 }
+
+# A command that runs the programs of tests/tools/java, by class name, with Iceberg's Java library.
+java_tools() {
+  local home=$tools/java sources=$tools_source/java conda
+  if ! command -v javac >/dev/null || ! command -v mvn >/dev/null; then
+    local PATH=$tools/jdk/bin:$PATH
+    if [ ! -e "$tools/jdk/installed" ]; then
+      conda=$(command -v micromamba || command -v mamba || command -v conda) || return 1
+      rm -rf "$tools/jdk"
+      (mkdir -p "$tools" &&
+        "$conda" create --quiet --yes --prefix "$tools/jdk" --override-channels --channel conda-forge openjdk=21 maven >&2 &&
+        touch "$tools/jdk/installed") || return 1
+    fi
+  fi
+  if ! cmp -s "$sources/pom.xml" "$home/installed"; then
+    echo "Installing Iceberg's Java library into $home" >&2
+    rm -rf "$home"
+    (mkdir -p "$home" && mvn --quiet --batch-mode --file "$sources/pom.xml" -DoutputDirectory="$home/jars" \
+      org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies &&
+      cp "$sources/pom.xml" "$home/installed") >&2 || return 1
+  fi
+  javac -encoding UTF-8 -proc:none -cp "$home/jars/*" -d "$home/classes" "$sources"/*.java >&2 || return 1
+  printf '#!/usr/bin/env bash\nexec %q -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -cp %q "$@"\n' \
+    "$(command -v java)" "$home/classes:$home/jars/*" >"$home/run"
+  chmod +x "$home/run"
+  echo "$home/run"
+}

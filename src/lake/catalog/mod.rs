@@ -52,6 +52,11 @@ pub trait Catalog: Send + Sync {
     /// The table's current version.
     async fn load(&self, name: &TableName) -> Result<Option<Table>>;
 
+    /// Whether that is still the table's current version. A catalog may know that without reading it.
+    async fn is_current(&self, table: &Table) -> Result<bool> {
+        Ok(self.load(table.name()).await?.is_some_and(|now| now.metadata_location() == table.metadata_location()))
+    }
+
     /// Makes an unpartitioned table of format 2, numbering the schema's fields afresh. If the name is taken, returns
     /// the table that has it.
     async fn create(&self, name: &TableName, schema: Schema, properties: HashMap<String, String>) -> Result<Table>;

@@ -12,7 +12,7 @@ use sqlx::SqlitePool;
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous};
 
 use super::{Catalog, CommitOutcome, TableCommit};
-use crate::lake::{Storage, Table};
+use crate::lake::{Storage, Table, metadata};
 
 const CATALOG_NAME: &str = "frazil";
 const CONCURRENT_FILES: usize = 8;
@@ -73,8 +73,7 @@ impl SqlCatalog {
     }
 
     async fn read(&self, name: &TableName, location: String) -> Result<Table> {
-        let metadata = serde_json::from_slice(&self.storage.get(&location).await?);
-        Ok(Table::new(name.clone(), metadata.context(format_args!("{location} is not Iceberg metadata"))?, location))
+        Ok(Table::new(name.clone(), metadata::read(&self.storage, &location).await?, location))
     }
 
     async fn write(&self, name: &TableName, metadata: TableMetadata, previous: Option<&str>) -> Result<Table> {
@@ -96,8 +95,11 @@ impl SqlCatalog {
         }
         let builder = current.metadata().clone().into_builder(Some(location.clone()));
         let built = commit.updates.into_iter().try_fold(builder, |builder, update| update.apply(builder));
-        let metadata =
-            built.and_then(TableMetadataBuilder::build).context(format_args!("cannot commit to {name}"))?.metadata;
+        let metadata = match built.and_then(TableMetadataBuilder::build) {
+            // No requirement covers the format version, or the numbers that a commit to another branch has used up.
+            Err(_) if !is_base => return Ok(None),
+            built => built.context(format_args!("cannot commit to {name}"))?.metadata,
+        };
         let next = self.write(name, metadata, Some(&location)).await?;
         Ok(Some((location, next)))
     }
@@ -165,6 +167,10 @@ impl Catalog for SqlCatalog {
     async fn load(&self, name: &TableName) -> Result<Option<Table>> {
         let Some(location) = self.current_location(name).await? else { return Ok(None) };
         self.read(name, location).await.map(Some)
+    }
+
+    async fn is_current(&self, table: &Table) -> Result<bool> {
+        Ok(self.current_location(table.name()).await?.as_deref() == Some(table.metadata_location()))
     }
 
     async fn create(&self, name: &TableName, schema: Schema, properties: HashMap<String, String>) -> Result<Table> {

@@ -10,14 +10,17 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
-use frazil::config::{Document, Draft};
+use frazil::config::{Deletes, Document, Draft};
 use frazil::connector::TableName;
 use frazil::lake::Lake;
 use frazil::pipeline::{Pipeline, RunOptions};
-use frazil::reader::Scan;
+use frazil::reader::{Changelog, Scan};
 use futures::TryStreamExt;
+use iceberg::spec::FormatVersion;
+use itertools::Itertools;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use tokio_util::sync::CancellationToken;
@@ -65,6 +68,13 @@ fn run_history(seed: u64, is_atomic: bool) -> usize {
         // Far below what a document may ask for, so that a few rows make a flush.
         document.memory = [6_000, 40_000, 64 << 20][random.random_range(0..3)];
         document.checkpoint.interval = Duration::from_millis([1, 20, 60_000][random.random_range(0..3)]);
+        // The first seeds keep one encoding each, and the others move between them.
+        let is_moving = seed % 6 > 2;
+        let by_key = if is_moving { random.random() } else { seed % 6 == 1 };
+        document.defaults.deletes = Some(if by_key { Deletes::Equality } else { Deletes::Position });
+        if seed % 6 == 2 || (is_moving && random.random_bool(0.2)) {
+            document.defaults.format_version = Some(FormatVersion::V3);
+        }
         damage_cache(&scratch, &mut random);
         let fault_rate = if round == 0 { 0.0 } else { 0.3 };
         // Each run has a runtime of its own, so that a crash also ends its background work.
@@ -153,6 +163,18 @@ async fn check_lake(document: &Document, database: &Mutex<Database>) {
             contents.insert(snapshot.snapshot_id(), (index, rows));
         }
         assert_eq!(read(Scan::new(lake.storage(), &table)).await, states.last().unwrap()[index], "{name} at the end");
+        assert_eq!(
+            replayed(Changelog::new(lake.storage(), &table)).await,
+            states.last().unwrap()[index],
+            "{name} by its changes"
+        );
+        let ids = Scan::new(lake.storage(), &table).columns(vec!["_row_id".into()]).stream().await.unwrap();
+        let ids = ids.try_collect::<Vec<_>>().await.unwrap();
+        let mut ids = ids.iter().flat_map(|batch| batch.column(0).as_primitive::<Int64Type>());
+        assert!(
+            table.metadata().format_version() < FormatVersion::V3 || ids.all_unique(),
+            "two rows of {name} have one id"
+        );
     }
 
     let seals = lake.find("frazil.model_checkpoints").await.unwrap();
@@ -170,12 +192,25 @@ async fn check_lake(document: &Document, database: &Mutex<Database>) {
     assert_eq!(members.values().next_back(), Some(&TABLES.len()));
 }
 
+fn rows_of(batch: &RecordBatch) -> impl Iterator<Item = Row> {
+    let text = |column: usize| batch.column(column).as_string::<i32>().iter().map(|text| text.map(String::from));
+    let ids = batch.column(0).as_primitive::<Int64Type>().values().iter();
+    ids.zip(text(1).zip(text(2))).map(|(id, (a, b))| Row { id: *id, cells: [a, b] })
+}
+
 async fn read(scan: Scan) -> Vec<Row> {
+    scan.stream().await.unwrap().try_collect::<Vec<_>>().await.unwrap().iter().flat_map(rows_of).sorted().collect()
+}
+
+async fn replayed(changes: Changelog) -> Vec<Row> {
     let mut rows = Vec::new();
-    for batch in scan.stream().await.unwrap().try_collect::<Vec<_>>().await.unwrap() {
-        let text = |column: usize| batch.column(column).as_string::<i32>().iter().map(|text| text.map(String::from));
-        let ids = batch.column(0).as_primitive::<Int64Type>().values().iter();
-        rows.extend(ids.zip(text(1).zip(text(2))).map(|(id, (a, b))| Row { id: *id, cells: [a, b] }));
+    for batch in changes.stream().unwrap().try_collect::<Vec<_>>().await.unwrap() {
+        for (row, kind) in rows_of(&batch).zip(batch["_change_type"].as_string::<i32>().iter().flatten()) {
+            match kind {
+                "insert" | "update_after" => rows.push(row),
+                _ => drop(rows.swap_remove(rows.iter().position(|known| *known == row).unwrap())),
+            }
+        }
     }
     rows.sort();
     rows

@@ -159,6 +159,7 @@ impl Scratch {
     pub fn engines(&self, command: &str, arguments: &[&str]) -> Value {
         let mut python = Command::new(tool("FRAZIL_TEST_PYTHON"));
         python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/tools/engines.py"));
+        fs::create_dir_all(self.path("lake")).unwrap();
         python.arg(command).arg(self.path("lake")).args(arguments);
         serde_json::from_str(&self.spawn(python).wait().ok().stdout).unwrap()
     }

@@ -1,5 +1,8 @@
 //! Hashes the key of each row.
 
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hash, Hasher};
+
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float32Type, Float64Type, Int32Type};
 use arrow_array::{Array, ArrayRef};
@@ -12,7 +15,7 @@ use siphasher::sip128::SipHasher13;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct KeyHash {
-    pub(super) high: u64,
+    pub high: u64,
     low: u64,
 }
 
@@ -37,6 +40,35 @@ impl PartialOrd for KeyHash {
     }
 }
 
+impl Hash for KeyHash {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.low);
+    }
+}
+
+/// Its keys are random already, and are not hashed again.
+pub(super) type KeyMap<V> = HashMap<KeyHash, V, BuildHasherDefault<AsItIs>>;
+
+#[derive(Default)]
+pub(super) struct AsItIs(u64);
+
+impl Hasher for AsItIs {
+    #[inline]
+    fn finish(&self) -> u64 {
+        self.0
+    }
+
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = bytes.iter().fold(self.0, |hash, byte| hash.rotate_left(8) ^ u64::from(*byte));
+    }
+
+    #[inline]
+    fn write_u64(&mut self, hash: u64) {
+        self.0 = hash;
+    }
+}
+
 /// Users choose key values, so the hash is keyed at random for each index.
 #[derive(Clone)]
 pub(crate) struct KeyHasher {
@@ -51,6 +83,11 @@ impl KeyHasher {
         Self { sip: SipHasher13::new_with_key(seed), fields }
     }
 
+    pub fn hashes(&self, columns: &[ArrayRef]) -> Result<Vec<KeyHash>> {
+        let mut hashes = Vec::with_capacity(columns.first().map_or(0, Array::len));
+        self.hash_rows(columns, |hash| hashes.push(hash)).map(|()| hashes)
+    }
+
     /// Calls `each` with the hash of every row, in order. `columns` has one array for each of the hasher's fields.
     ///
     /// A value goes in behind its field's id and a NULL does not go in at all, so adding a column changes no hash.
@@ -58,7 +95,7 @@ impl KeyHasher {
     pub fn hash_rows(&self, columns: &[ArrayRef], mut each: impl FnMut(KeyHash)) -> Result<()> {
         let mut parts = Vec::with_capacity(columns.len());
         for (id, column) in self.fields.iter().zip(columns) {
-            parts.push((*id, column.nulls(), encoder(column)?));
+            parts.push((*id, column.nulls(), encoder(&**column)?));
         }
         parts.sort_by_key(|(id, ..)| *id);
         let mut bytes = Vec::new();
@@ -75,7 +112,7 @@ impl KeyHasher {
     }
 }
 
-fn encoder(column: &ArrayRef) -> Result<Encode<'_>> {
+fn encoder(column: &dyn Array) -> Result<Encode<'_>> {
     // The log's text form does not tell one NaN from another.
     fn float(value: f64, out: &mut Vec<u8>) {
         out.extend_from_slice(&if value.is_nan() { f64::NAN } else { value }.to_le_bytes());
@@ -83,6 +120,17 @@ fn encoder(column: &ArrayRef) -> Result<Encode<'_>> {
     fn sized(value: &[u8], out: &mut Vec<u8>) {
         out.extend_from_slice(&(value.len() as u32).to_le_bytes());
         out.extend_from_slice(value);
+    }
+    fn listed<'a>(offsets: &'a [i32], items: &'a dyn Array) -> Result<Encode<'a>> {
+        let item = encoder(items)?;
+        Ok(Box::new(move |row, out| {
+            for at in offsets[row] as usize..offsets[row + 1] as usize {
+                let is_valid = items.is_valid(at);
+                out.push(1 + u8::from(is_valid));
+                is_valid.then(|| item(at, out));
+            }
+            out.push(0);
+        }))
     }
     Ok(match column.data_type() {
         DataType::Boolean => {
@@ -109,16 +157,16 @@ fn encoder(column: &ArrayRef) -> Result<Encode<'_>> {
             let values = column.as_binary::<i64>();
             Box::new(|row, out| sized(values.value(row), out))
         }
-        DataType::List(_) => {
-            let lists = column.as_list::<i32>();
-            let element = encoder(lists.values())?;
+        DataType::List(_) => listed(column.as_list::<i32>().value_offsets(), &**column.as_list::<i32>().values())?,
+        DataType::Map(..) => listed(column.as_map().value_offsets(), column.as_map().entries())?,
+        DataType::Struct(_) => {
+            let fields = column.as_struct().columns().iter().map(|field| Ok((field, encoder(&**field)?)));
+            let fields = fields.collect::<Result<Vec<_>>>()?;
             Box::new(move |row, out| {
-                for at in lists.value_offsets()[row] as usize..lists.value_offsets()[row + 1] as usize {
-                    let is_valid = lists.values().is_valid(at);
-                    out.push(1 + u8::from(is_valid));
-                    is_valid.then(|| element(at, out));
+                for (field, encode) in &fields {
+                    out.push(field.is_valid(row).into());
+                    field.is_valid(row).then(|| encode(row, out));
                 }
-                out.push(0);
             })
         }
         DataType::FixedSizeBinary(_) => {

@@ -1,0 +1,160 @@
+//! The rows that one snapshot removed and added, by file and position.
+//!
+//! Only files that the snapshot touched are read: those that it added or removed, and those that a delete file which it
+//! added or removed reaches.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use frazil_connector_api::Result;
+use futures::{StreamExt, TryStreamExt};
+use iceberg::spec::{DataContentType, DataFileFormat, ManifestFile};
+use roaring::RoaringBitmap;
+
+use super::Step;
+use crate::lake::{CONCURRENT_MANIFESTS, ENGINE, ENGINE_KEY, Listed, file_id, read_manifest};
+use crate::reader::deletes::Reach;
+use crate::reader::file::all_but;
+use crate::reader::filter::Filter;
+use crate::reader::{FileRef, LiveFile, Reader, Rows, SnapshotFiles};
+
+/// A manifest's files get their row ids from the list that it is in.
+type ManifestId = (String, Option<u64>);
+
+fn manifest_id(manifest: &ManifestFile) -> ManifestId {
+    (manifest.manifest_path.clone(), manifest.first_row_id)
+}
+
+/// The files of the last snapshot's manifests, most of which the next one has too.
+#[derive(Default)]
+pub(super) struct ManifestCache(HashMap<ManifestId, Vec<Arc<Listed>>>);
+
+impl ManifestCache {
+    async fn files(
+        &mut self,
+        reader: &Reader,
+        manifests: &[ManifestFile],
+        filter: Option<&Filter>,
+    ) -> Result<SnapshotFiles> {
+        let unread: Vec<_> = manifests.iter().filter(|one| !self.0.contains_key(&manifest_id(one))).cloned().collect();
+        reader.count(|reads| reads.manifests += unread.len() as u64);
+        let reads = futures::stream::iter(unread).map(|manifest| async move {
+            let id = manifest_id(&manifest);
+            read_manifest(&reader.storage, &reader.workers, &reader.table, manifest).await.map(|read| (id, read.files))
+        });
+        self.0.extend(reads.buffer_unordered(CONCURRENT_MANIFESTS).try_collect::<Vec<_>>().await?);
+        let mut files: Vec<_> =
+            manifests.iter().flat_map(|manifest| &self.0[&manifest_id(manifest)]).cloned().collect();
+        files.sort_by_key(|listed| listed.sequence_number);
+        reader.sort_out(files, filter)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Diff {
+    pub removed: Vec<(FileRef, Rows)>,
+    pub added: Vec<(FileRef, Rows)>,
+    /// The columns of one of its equality delete files.
+    pub equality_ids: Vec<i32>,
+}
+
+/// Those of the first that the second has, and those that it lacks.
+fn split(files: &[Arc<Listed>], others: &[Arc<Listed>]) -> (Vec<Arc<Listed>>, Vec<Arc<Listed>>) {
+    let others: HashSet<_> = others.iter().map(|listed| file_id(&listed.file)).collect();
+    files.iter().cloned().partition(|listed| others.contains(&file_id(&listed.file)))
+}
+
+fn note(side: &mut Vec<(FileRef, Rows)>, file: FileRef, rows: RoaringBitmap) {
+    let count = file.rows;
+    side.extend((!rows.is_empty()).then(|| (file, Rows::of(rows, count))));
+}
+
+impl Diff {
+    pub async fn between(
+        reader: &Reader,
+        cache: &mut ManifestCache,
+        step: &Step,
+        filter: Option<Arc<Filter>>,
+    ) -> Result<Self> {
+        let [before, after] = relevant_files(reader, cache, step, filter.as_deref()).await?;
+        let ((kept, added), (_, removed)) = (split(&after.data, &before.data), split(&before.data, &after.data));
+        let (new_deletes, old_deletes) =
+            (split(&after.deletes, &before.deletes).1, split(&before.deletes, &after.deletes).1);
+        let apply = async |data: &[Arc<Listed>], deletes: &[Arc<Listed>]| -> Result<Vec<LiveFile>> {
+            let files = SnapshotFiles { data: data.to_vec(), deletes: deletes.to_vec() };
+            reader.live_files(files, filter.clone()).await?.try_collect().await
+        };
+        let equality_ids =
+            new_deletes.iter().filter_map(|delete| delete.file.equality_ids()).find(|ids| !ids.is_empty());
+        let mut diff = Self { equality_ids: equality_ids.unwrap_or_default(), ..Self::default() };
+
+        for LiveFile { file, deleted } in apply(&removed, &before.deletes).await? {
+            let live = all_but(&deleted, file.rows);
+            note(&mut diff.removed, file, live);
+        }
+
+        // Where a delete file has gone, or a vector has taken the place of others, all deletes are compared. Elsewhere
+        // it takes only the new ones to know whether anything has happened.
+        let (reach, mut is_redone) = (Reach::new(&kept), vec![false; kept.len()]);
+        let new_vectors = new_deletes.iter().filter(|delete| delete.file.file_format() == DataFileFormat::Puffin);
+        old_deletes
+            .iter()
+            .chain(new_vectors)
+            .flat_map(|delete| reach.targets(delete))
+            .for_each(|at| is_redone[at] = true);
+        let chosen = |redone: bool| -> Vec<_> {
+            kept.iter()
+                .zip(&is_redone)
+                .filter(|(_, is_redone)| **is_redone == redone)
+                .map(|(data, _)| data.clone())
+                .collect()
+        };
+        let (redone, others) = (chosen(true), chosen(false));
+        for (then, now) in apply(&redone, &before.deletes).await?.into_iter().zip(apply(&redone, &after.deletes).await?)
+        {
+            note(&mut diff.removed, now.file.clone(), &now.deleted - &then.deleted);
+            note(&mut diff.added, now.file, then.deleted - now.deleted);
+        }
+
+        let hits = others.iter().cloned().zip(apply(&others, &new_deletes).await?);
+        let (hit, hits): (Vec<_>, Vec<_>) = hits.filter(|(_, hit)| !hit.deleted.is_empty()).unzip();
+        // Our position deletes name only rows that were live. Any other delete may name one that was gone already.
+        let is_exact = step.after.summary().additional_properties.get(ENGINE_KEY).is_some_and(|name| name == ENGINE)
+            && new_deletes.iter().all(|delete| delete.file.content_type() == DataContentType::PositionDeletes);
+        for (now, then) in hits.into_iter().zip(apply(&hit, if is_exact { &[] } else { &before.deletes }).await?) {
+            note(&mut diff.removed, now.file, now.deleted - then.deleted);
+        }
+
+        for LiveFile { file, deleted } in apply(&added, &after.deletes).await? {
+            let live = all_but(&deleted, file.rows);
+            note(&mut diff.added, file, live);
+        }
+        Ok(diff)
+    }
+}
+
+/// The files of both snapshots. For a plain append, they are only those of the manifests that differ.
+async fn relevant_files(
+    reader: &Reader,
+    cache: &mut ManifestCache,
+    step: &Step,
+    filter: Option<&Filter>,
+) -> Result<[SnapshotFiles; 2]> {
+    let before = reader.manifests(step.before.as_deref(), filter).await?;
+    let after = reader.manifests(Some(&step.after), filter).await?;
+    let ids = |manifests: &[ManifestFile]| manifests.iter().map(manifest_id).collect::<HashSet<_>>();
+    let (ids_before, ids_after) = (ids(&before), ids(&after));
+    cache.0.retain(|id, _| ids_before.contains(id) || ids_after.contains(id));
+
+    if ids_before.is_subset(&ids_after) {
+        let new: Vec<_> =
+            after.iter().filter(|manifest| !ids_before.contains(&manifest_id(manifest))).cloned().collect();
+        let files = cache.files(reader, &new, filter).await?;
+        if files.deletes.is_empty()
+            && files.data.iter().all(|data| data.sequence_number == step.after.sequence_number())
+        {
+            return Ok([SnapshotFiles::default(), files]);
+        }
+    }
+    Ok([cache.files(reader, &before, filter).await?, cache.files(reader, &after, filter).await?])
+}

@@ -1,0 +1,91 @@
+//! Reads many files on all cores, and no further ahead of its consumer than its memory allows.
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use frazil_connector_api::Result;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use tokio::sync::mpsc;
+
+use super::file::OpenFile;
+use super::request::Request;
+use super::{FileRef, Reader, Rows};
+use crate::resources::{Pool, Workers};
+
+/// About the most that a batch takes.
+const BATCH_BYTES: usize = 2 << 20;
+const MAX_BATCHES_AHEAD: usize = 32;
+const CONCURRENT_FOOTERS: usize = 4;
+
+/// What a background task sends, and then its error. Dropping the stream ends the task.
+pub(super) fn produced<T: Send + 'static, F: Future<Output = Result<()>> + Send + 'static>(
+    workers: &Workers,
+    ahead: usize,
+    produce: impl FnOnce(mpsc::Sender<T>) -> F,
+) -> BoxStream<'static, Result<T>> {
+    let (sender, mut receiver) = mpsc::channel(ahead.max(1));
+    let ending = futures::stream::once(workers.spawn(produce(sender)));
+    let items = futures::stream::poll_fn(move |context| receiver.poll_recv(context));
+    items.map(Ok).chain(ending.filter_map(async |ending| ending.err().map(Err))).boxed()
+}
+
+/// The same stream, which goes on for that many items while nobody polls it.
+pub(super) fn ahead<T: Send + 'static>(
+    workers: &Workers,
+    count: usize,
+    mut items: BoxStream<'static, Result<T>>,
+) -> BoxStream<'static, Result<T>> {
+    produced(workers, count, async move |sender| {
+        while let Ok(slot) = sender.reserve().await
+            && let Some(item) = items.try_next().await?
+        {
+            slot.send(item);
+        }
+        Ok(())
+    })
+}
+
+impl Reader {
+    /// A quarter of the memory is for stored row groups, and a quarter for decoded batches.
+    pub(super) fn read(
+        &self,
+        files: BoxStream<'static, Result<(FileRef, Rows)>>,
+        request: Arc<Request>,
+        keeps_order: bool,
+    ) -> BoxStream<'static, Result<RecordBatch>> {
+        let (reader, workers, lanes) = (self.clone(), self.workers.clone(), self.workers.cores());
+        let open = move |(file, rows): (FileRef, Rows)| {
+            let (reader, request) = (reader.clone(), request.clone());
+            async move {
+                let file = OpenFile::open(&reader.storage, &reader.workers, &file, &request, rows).await?;
+                let pieces = file.pieces(request.filter.as_deref());
+                reader.count(|reads| {
+                    reads.data_files += 1;
+                    reads.row_groups += pieces.len() as u64;
+                    reads.row_groups_skipped += (file.row_groups() - pieces.len()) as u64;
+                });
+                Ok(futures::stream::iter(pieces).map(move |piece| Ok((file.clone(), piece))))
+            }
+        };
+        let pieces = files.map_ok(open).try_buffered(CONCURRENT_FOOTERS).try_flatten();
+
+        let pool = Pool::new(self.memory_bytes / 4);
+        let batches_ahead = (self.memory_bytes / 4 / BATCH_BYTES / (lanes + 1)).min(MAX_BATCHES_AHEAD);
+        // Memory is reserved in order, so the piece that the consumer waits for always has its own.
+        let started = pieces.and_then(move |(file, piece)| {
+            let (workers, pool) = (workers.clone(), pool.clone());
+            async move {
+                let reserved = pool.reserve(piece.stored_bytes as usize).await?;
+                let batches = file.read_piece(piece).inspect(move |_| {
+                    let _held = &reserved;
+                });
+                Ok(ahead(&workers, if keeps_order { batches_ahead } else { 2 }, batches.boxed()))
+            }
+        });
+        match keeps_order {
+            true => ahead(&self.workers, lanes, started.boxed()).try_flatten().boxed(),
+            false => ahead(&self.workers, 1, started.boxed()).try_flatten_unordered(lanes).boxed(),
+        }
+    }
+}

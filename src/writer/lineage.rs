@@ -1,0 +1,54 @@
+//! Finds the ids that updated rows keep in format 3.
+//!
+//! A row's id is in its file, or follows from the file's first id and its position. A row that was never committed has
+//! none yet, and gets one with its commit. No compaction changes an id, so unlike a position it can be looked up early.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use frazil_connector_api::Result;
+use futures::{StreamExt, TryStreamExt};
+
+use super::fold::Row;
+use super::{Target, WriteContext};
+use crate::index::SegmentNumber;
+use crate::lake::lineage_fields;
+use crate::reader::{FileRef, KeyHash, Projection, Rows, read_file};
+
+/// `heirs` are rows with the hashes of the keys that they had, ascending. Returns those whose stored row has an id.
+pub(super) async fn find(
+    context: &WriteContext,
+    target: &Target,
+    segment: SegmentNumber,
+    heirs: Vec<(KeyHash, Row)>,
+) -> Result<Vec<(Row, i64)>> {
+    let resolver = target.index.resolver(None);
+    let locate = move || {
+        let mut needs = BTreeMap::<Arc<str>, (FileRef, Vec<(u32, Row)>)>::new();
+        for (place, (_, heir)) in resolver.locate(segment, heirs.iter().map(|(hash, _)| *hash)).into_iter().zip(&heirs)
+        {
+            if let Some((file, row)) = place {
+                needs.entry(file.location.clone()).or_insert_with(|| (file.clone(), Vec::new())).1.push((row, *heir));
+            }
+        }
+        needs.values_mut().for_each(|(_, rows)| rows.sort_unstable());
+        Ok(needs)
+    };
+    let needs = context.workers.run(locate).await?.into_values();
+    let reads = futures::stream::iter(needs).map(|(file, rows)| read(context, file, rows));
+    reads.buffer_unordered(context.workers.cores() * 2).try_concat().await
+}
+
+async fn read(context: &WriteContext, file: FileRef, rows: Vec<(u32, Row)>) -> Result<Vec<(Row, i64)>> {
+    let [row_id, _] = lineage_fields();
+    let (projection, wanted) = (Arc::new(Projection::new(vec![row_id])?), rows.iter().map(|(row, _)| *row).collect());
+    let mut batches = read_file(&context.storage, &context.workers, &file, &projection, Rows::Only(wanted)).await?;
+    let (mut heirs, mut found) = (rows.into_iter().map(|(_, heir)| heir), Vec::new());
+    while let Some(batch) = batches.try_next().await? {
+        let ids = batch.column(0).as_primitive::<Int64Type>().iter().zip(heirs.by_ref());
+        found.extend(ids.filter_map(|(id, heir)| Some((heir, id?))));
+    }
+    Ok(found)
+}
