@@ -15,8 +15,7 @@ KEEPALIVE = b"d\x00\x00\x00\x16k"
 KEEPALIVE_BYTES = 23
 
 
-def connect_duckdb(server: Server) -> duckdb.DuckDBPyConnection:
-    """A DuckDB that has the server attached as `source`."""
+def duckdb_with_iceberg() -> duckdb.DuckDBPyConnection:
     database = duckdb.connect(config={"autoinstall_known_extensions": False})
     for name in ("avro", "iceberg", "postgres_scanner"):
         package = importlib.util.find_spec(f"duckdb_extension_{name}")
@@ -24,6 +23,12 @@ def connect_duckdb(server: Server) -> duckdb.DuckDBPyConnection:
             raise SystemExit(f"DuckDB's {name} extension is not installed; use benches/run")
         database.load_extension(str(next(Path(package.origin).parent.rglob(f"{name}.duckdb_extension"))))
     database.execute("SET enable_progress_bar = false")
+    return database
+
+
+def connect_duckdb(server: Server) -> duckdb.DuckDBPyConnection:
+    """A DuckDB that has the server attached as `source`."""
+    database = duckdb_with_iceberg()
     database.execute(f"ATTACH '{server.url}' AS source (TYPE postgres, READ_ONLY)")
     return database
 

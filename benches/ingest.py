@@ -27,6 +27,24 @@ class Run:
     anonymous_mib: float
 
 
+def measure_process(command: list[str]) -> Run:
+    """The whole process is timed: start-up, indexing, syncing and the commit."""
+    peak_kib = 0
+    with tempfile.TemporaryFile() as log:
+        started = time.perf_counter()
+        process = subprocess.Popen(command, stdout=log, stderr=log)
+        while (ended := os.wait4(process.pid, os.WNOHANG))[0] == 0:
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            peak_kib = max(peak_kib, int(status.partition("RssAnon:")[2].partition("kB")[0] or 0))
+            time.sleep(0.01)
+        seconds = time.perf_counter() - started
+        process.returncode = os.waitstatus_to_exitcode(ended[1])
+        if process.returncode != 0:
+            log.seek(0)
+            raise SystemExit(log.read().decode())
+    return Run(seconds, ended[2].ru_utime + ended[2].ru_stime, peak_kib / 1024)
+
+
 @dataclass(frozen=True)
 class Pipeline:
     frazil: Path
@@ -37,22 +55,7 @@ class Pipeline:
         return self.measure("run", "--once", *arguments)
 
     def measure(self, verb: str, *arguments: str) -> Run:
-        """The whole process is timed: start-up, indexing, syncing and the commit."""
-        command = [str(self.frazil), verb, self.server.url, str(self.lake), *arguments]
-        peak_kib = 0
-        with tempfile.TemporaryFile() as log:
-            started = time.perf_counter()
-            process = subprocess.Popen(command, stdout=log, stderr=log)
-            while (ended := os.wait4(process.pid, os.WNOHANG))[0] == 0:
-                status = Path(f"/proc/{process.pid}/status").read_text()
-                peak_kib = max(peak_kib, int(status.partition("RssAnon:")[2].partition("kB")[0] or 0))
-                time.sleep(0.01)
-            seconds = time.perf_counter() - started
-            process.returncode = os.waitstatus_to_exitcode(ended[1])
-            if process.returncode != 0:
-                log.seek(0)
-                raise SystemExit(log.read().decode())
-        return Run(seconds, ended[2].ru_utime + ended[2].ru_stime, peak_kib / 1024)
+        return measure_process([str(self.frazil), verb, self.server.url, str(self.lake), *arguments])
 
     def orders(self) -> Any:
         command = [str(self.frazil), "tables", str(self.lake), "public.orders", "--json"]

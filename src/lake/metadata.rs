@@ -3,10 +3,11 @@
 use std::io::Read;
 
 use frazil_connector_api::{Context, Error, Result};
-use iceberg::spec::TableMetadata;
-use serde_json::Value;
+use iceberg::spec::{TableMetadata, Transform};
+use serde_json::{Map, Value, json};
 
 use super::Storage;
+use super::records::{Owner, Record};
 
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
@@ -24,38 +25,105 @@ pub(super) async fn read(storage: &Storage, location: &str) -> Result<TableMetad
         bytes = unpacked.into();
     }
     let json = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes);
-    serde_json::from_slice(json).map_err(|error| {
-        match serde_json::from_slice(json).ok().as_ref().and_then(unsupported) {
-            Some(what) => Error::stop(format!("{location} has {what}, which Frazil does not read"))
-                .remedy("read this table with another engine"),
-            None => Error::stop(format!("{wrong}: {error}"))
-                .remedy("name a file whose name ends in metadata.json, in the table's folder `metadata`"),
+    serde_json::from_slice(json).or_else(|_| {
+        let remedy = "name a file whose name ends in metadata.json, in the table's folder `metadata`";
+        let mut metadata: Value = serde_json::from_slice(json).context(&wrong).map_err(|error| error.remedy(remedy))?;
+        if let Some(what) = unsupported(&metadata) {
+            return Err(Error::stop(format!("{location} has {what}, which Frazil does not read"))
+                .remedy("read this table with another engine"));
         }
+        // What is mended would be written back with the next commit, so a table that we write to is left as it is.
+        if metadata.is_object() && metadata["properties"].get(Owner::PROPERTY).is_none() {
+            mend(&mut metadata);
+        }
+        serde_json::from_value(metadata)
+            .map_err(|error| match error.to_string() {
+                // That is all that the crate says of any field.
+                why if why.contains("untagged") => format!("{wrong}: a field is missing, or of the wrong type"),
+                why => format!("{wrong}: {why}"),
+            })
+            .map_err(|cause| Error::stop(cause).remedy(remedy))
     })
 }
 
-/// What the specification allows, and the `iceberg` crate cannot represent.
-fn unsupported(metadata: &Value) -> Option<String> {
-    fn items<'a>(object: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> {
-        object[key].as_array().into_iter().flatten()
+fn items<'a>(object: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> {
+    object[key].as_array().into_iter().flatten()
+}
+
+/// Calls `visit` for every object in it, at any depth.
+fn each_object(value: &mut Value, visit: &mut impl FnMut(&mut Map<String, Value>)) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| each_object(item, visit)),
+        Value::Object(object) => {
+            visit(object);
+            object.values_mut().for_each(|inner| each_object(inner, visit));
+        }
+        _ => {}
     }
-    fn unknown_type(kind: &Value) -> Option<&str> {
+}
+
+/// What the specification allows, and we cannot read.
+fn unsupported(metadata: &Value) -> Option<String> {
+    fn shape(kind: &Value) -> Option<&str> {
         if let Some(name) = kind.as_str() {
-            return ["geometry", "geography", "unknown"].into_iter().find(|new| name.starts_with(new));
+            return ["geometry", "geography"].into_iter().find(|shape| name.starts_with(shape));
         }
         let inner = ["element", "key", "value"].into_iter().filter_map(|key| kind.get(key));
-        items(kind, "fields").map(|field| &field["type"]).chain(inner).find_map(unknown_type)
+        items(kind, "fields").map(|field| &field["type"]).chain(inner).find_map(shape)
     }
     if let Some(version @ 4..) = metadata["format-version"].as_u64() {
         return Some(format!("format version {version}"));
     }
-    if let Some(name) = items(metadata, "schemas").find_map(unknown_type) {
+    if let Some(name) = items(metadata, "schemas").find_map(shape) {
         return Some(format!("a column of the type {name}"));
     }
-    if items(metadata, "snapshots").any(|snapshot| snapshot.get("manifests").is_some()) {
-        return Some("a snapshot without a manifest list".into());
+    let has_no_list = |snapshot: &Value| snapshot.get("manifests").is_some();
+    items(metadata, "snapshots").any(has_no_list).then(|| "a snapshot without a manifest list".into())
+}
+
+/// Puts what other engines write, and the `iceberg` crate refuses, in a form that reads the same.
+fn mend(metadata: &mut Value) {
+    let mut has_defaults = false;
+    each_object(metadata, &mut |object| {
+        has_defaults |= object.contains_key("initial-default");
+        for (key, value) in object.iter_mut() {
+            match (key.as_str(), &*value) {
+                (key, Value::Number(id))
+                    if key.ends_with("snapshot-id")
+                        && let Some(id) = id.as_u64() =>
+                {
+                    *value = (id as i64).into();
+                }
+                // Its values are all NULL.
+                ("type" | "element" | "value", Value::String(name)) if name == "unknown" => *value = "string".into(),
+                // A reader must do without a transform that it does not know.
+                ("transform", Value::String(name)) if name.parse::<Transform>().is_err() => *value = "unknown".into(),
+                _ => {}
+            }
+        }
+        if let Some(first) = object.remove("source-ids").and_then(|ids| ids.get(0).cloned()) {
+            object.extend([("source-id".into(), first), ("transform".into(), "unknown".into())]);
+        }
+        // A snapshot from the table's time in format 1.
+        if object.contains_key("manifest-list") {
+            object.entry("sequence-number").or_insert(0.into());
+            object.entry("summary").or_insert(json!({"operation": "overwrite"}));
+        }
+    });
+    if has_defaults && metadata["format-version"] == 2 {
+        (metadata["format-version"], metadata["next-row-id"]) = (3.into(), 0.into());
     }
-    let terms = items(metadata, "partition-specs").chain(items(metadata, "sort-orders"));
-    let mut terms = terms.flat_map(|terms| items(terms, "fields"));
-    terms.any(|term| term.get("source-ids").is_some()).then(|| "a transform of several columns".into())
+    (metadata["sort-orders"], metadata["default-sort-order-id"]) = (json!([]), 0.into());
+
+    // A spec that has been in format 1 keeps a void field for a column that is dropped. Only writers need the default.
+    let (mut columns, default) = (Vec::new(), metadata["default-spec-id"].clone());
+    let current = items(metadata, "schemas").find(|schema| schema["schema-id"] == metadata["current-schema-id"]);
+    each_object(&mut current.cloned().unwrap_or_default(), &mut |field| columns.extend(field.get("id").cloned()));
+    let spec = items(metadata, "partition-specs").find(|spec| spec["spec-id"] == default);
+    if spec.is_some_and(|spec| items(spec, "fields").any(|field| !columns.contains(&field["source-id"])))
+        && let Some(specs) = metadata["partition-specs"].as_array_mut()
+    {
+        specs.push(json!({"spec-id": i32::MAX, "fields": []}));
+        metadata["default-spec-id"] = i32::MAX.into();
+    }
 }

@@ -83,7 +83,11 @@ def read(catalog, name, reads):
         snapshot = table.snapshot_by_id(int(one["snapshot"]))
         query = f"FROM {scan(table, snapshot.snapshot_id)} WHERE {one.get('sql', 'true')}"
         results.append({"duckdb": database.sql(query).to_arrow_table().to_pylist()})
-        if snapshot.summary["total-equality-deletes"] == "0":
+        # It also fails when it compares a partition value of NULL by order.
+        fails = any(
+            f"{field.name} {sign} " in query for field in table.spec().fields for sign in ("<", "<=", ">", ">=")
+        )
+        if snapshot.summary["total-equality-deletes"] == "0" and not fails:
             rows = table.scan(row_filter=one.get("pyiceberg", "true"), snapshot_id=snapshot.snapshot_id)
             results[-1]["pyiceberg"] = rows.to_arrow().to_pylist()
     return results

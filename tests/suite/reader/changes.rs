@@ -127,7 +127,7 @@ fn a_table_without_a_key_and_a_log_have_no_updates() {
     let scratch = Scratch::new();
     let row = |v: &str| json!({"id": 1, "v": v});
     scratch.write("c.jsonl", [insert("t", row("a")), insert("t", row("a"))].concat());
-    scratch.once("c.jsonl", VECTORS).ok();
+    scratch.once("c.jsonl", &[VECTORS, &["--set", "defaults.key=[]"]].concat()).ok();
     scratch.append("c.jsonl", &message("t", "u", row("a"), row("b")));
     scratch.once("c.jsonl", VECTORS).ok();
     assert_eq!(brief(&changes(&scratch, &[])), ["insert 1 a", "insert 1 a", "delete 1 a", "insert 1 b"]);

@@ -146,8 +146,10 @@ fn a_delete_of_a_bare_key_reaches_every_partition_and_stays_in_one_that_the_key_
 
 #[test]
 fn a_table_that_equality_deletes_would_get_wrong_gets_positions_and_a_warning() {
-    for (key, why) in [(&[][..], "it has no key"), (&["--key", "ratio"][..], "its key has a float")] {
-        let (scratch, options) = (Scratch::new(), [EQUALITY, key].concat());
+    for (key, why, left) in
+        [("defaults.key=[]", "it has no key", 2), ("defaults.key=[ratio]", "its key has a float", 1)]
+    {
+        let (scratch, options) = (Scratch::new(), [EQUALITY, &["--set", key]].concat());
         let rows = [json!({"ratio": 0.5}), json!({"ratio": 0.5}), json!({"ratio": 1.5})];
         scratch.write("c.jsonl", rows.clone().map(|row| insert("t", row)).concat());
         scratch
@@ -157,7 +159,7 @@ fn a_table_that_equality_deletes_would_get_wrong_gets_positions_and_a_warning() 
         scratch.append("c.jsonl", &delete("t", rows[0].clone()));
         scratch.once("c.jsonl", &options).ok().logged(why);
         assert_eq!(summary(&scratch, "added-equality-deletes added-position-deletes"), [0, 1]);
-        assert_eq!(scratch.table("t")["rows"], 2 - key.len() / 2);
+        assert_eq!(scratch.table("t")["rows"], left);
     }
 }
 

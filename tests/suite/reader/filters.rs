@@ -16,7 +16,7 @@ fn a_filter_skips_manifests_files_and_delete_files() {
     }
     commit(&scratch, &options, &[update("t", json!({"id": 201, "kind": "a", "n": 99}))]);
     let cases = [
-        ("id BETWEEN 100 AND 199", 4, (2, 0), 2, 0),
+        ("id BETWEEN 100 AND 199", 4, (2, 0), 3, 0),
         ("id < 100 AND kind = 'b'", 2, (1, 1), 3, 0),
         ("n = 13", 1, (1, 6), 0, 0),
         ("id = 201", 1, (2, 1), 2, 1),

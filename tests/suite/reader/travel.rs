@@ -82,6 +82,35 @@ fn a_bare_metadata_file_is_read_by_path_or_url_and_however_it_was_saved() {
     );
     scratch.frazil(&["changes", &url, "--follow"]).fails(2, "cannot be followed", "name the lake");
 
+    // What the specification allows, or other engines let pass.
+    let add = |list: &mut Value, json: &str| list.as_array_mut().unwrap().push(serde_json::from_str(json).unwrap());
+    let column = |metadata: &mut Value, rest: &str| {
+        add(&mut metadata["schemas"][0]["fields"], &format!(r#"{{"id": 2, "name": "v", "required": false, {rest}}}"#));
+    };
+    let spec = |metadata: &mut Value, rest: &str| {
+        let spec = format!(r#"{{"spec-id": 1, "fields": [{{"field-id": 1000, "name": "p", {rest}}}]}}"#);
+        add(&mut metadata["partition-specs"], &spec);
+        metadata["default-spec-id"] = json!(1);
+    };
+    let lenient: [&dyn Fn(&mut Value); 5] = [
+        &|metadata| column(metadata, r#""type": "unknown""#),
+        &|metadata| column(metadata, r#""type": "int", "initial-default": 7"#),
+        &|metadata| drop(metadata["snapshots"][0].as_object_mut().unwrap().remove("summary")),
+        &|metadata| spec(metadata, r#""source-ids": [1, 2], "transform": "zorder""#),
+        &|metadata| spec(metadata, r#""source-id": 9, "transform": "void""#),
+    ];
+    let rows = lenient.map(|edit| {
+        let mut edited = metadata.clone();
+        edited["properties"] = json!({});
+        edit(&mut edited);
+        scratch.write("m.json", edited.to_string());
+        printed(&scratch, &["scan", "m.json", "--where", "id = 1"])
+    });
+    assert_eq!(
+        json!(rows),
+        json!([[{"id": 1, "v": null}], [{"id": 1, "v": 7}], [{"id": 1}], [{"id": 1}], [{"id": 1}]])
+    );
+
     // A damaged file of any kind is named, and no output file appears.
     for file in files_under(&scratch.path("lake/public/t")).iter().filter(|file| file.extension().unwrap() != "json") {
         let bytes = std::fs::read(file).unwrap();
