@@ -3,6 +3,7 @@
 mod audit;
 mod changes;
 mod copy;
+mod encodings;
 mod engines;
 mod large;
 mod login;

@@ -138,8 +138,12 @@ fn the_lake_equals_the_source_after_random_ddl_among_random_dml_with_restarts() 
             Script { random: StdRng::seed_from_u64(seed), columns: Default::default(), next_id: 0, is_attached: false };
         let (mut statements, mut log) = (0, String::new());
         for round in 0..10 {
+            // Every other seed moves between the encodings, and halfway to format 3.
+            let deletes = if seed % 2 == 1 && round % 3 != 2 { "equality" } else { "position" };
+            let version = if seed % 2 == 1 && round >= 5 { 3 } else { 2 };
+            let options = ["--set", &format!("defaults={{deletes: {deletes}, format_version: {version}}}")];
             // By turns while it runs and while it does not.
-            let running = (round % 2 == 0).then(|| scratch.follow(&server.url(), &[]));
+            let running = (round % 2 == 0).then(|| scratch.follow(&server.url(), &options));
             let (sql, ddl) =
                 if running.is_some() { script.transactions(20, 0.05) } else { script.transactions(10, 0.0) };
             eprintln!("seed {seed}, round {round}:\n{sql}");
@@ -152,7 +156,7 @@ fn the_lake_equals_the_source_after_random_ddl_among_random_dml_with_restarts() 
                 log += &ended.stderr;
             }
             if round % 4 != 2 {
-                log += &scratch.once(&server.url(), &[]).ok().stderr;
+                log += &scratch.once(&server.url(), &options).ok().stderr;
                 server.assert_mirrored(&scratch, &TABLES);
                 let names = |table: &str| {
                     scratch.columns(table).split(' ').filter_map(|c| c.split(':').nth(1)).collect::<String>()

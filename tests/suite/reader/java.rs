@@ -31,7 +31,7 @@ fn ours(scratch: &Scratch, read: &Value, all_columns: &str) -> Vec<String> {
 
 /// Returns how many rows were compared.
 #[track_caller]
-fn assert_same(scratch: &Scratch, reads: &[Value]) -> usize {
+pub fn assert_same(scratch: &Scratch, reads: &[Value]) -> usize {
     scratch.write("reads.json", json!(reads).to_string());
     let theirs = java(scratch, &["Read", "reads.json"]);
     let compare = |(read, theirs): (&Value, &Value)| {

@@ -5,7 +5,7 @@ mod encodings;
 mod engines;
 mod filters;
 mod history;
-mod java;
+pub mod java;
 mod travel;
 
 use serde_json::Value;
