@@ -196,6 +196,7 @@ impl Committer {
         let parent = if changes.cleared_at.is_some() { Parent::Replace } else { Parent::Extend };
         let mut draft = SnapshotDraft::new(MAIN_BRANCH, parent, changes.files().await?);
         let Resolved { deletions, files, superseded } = changes.resolve(&self.context, target).await?;
+        draft.keeps_rows = parent == Parent::Extend && draft.files.is_empty() && deletions.files().next().is_none();
         for (spec, file) in files {
             match spec {
                 Some(id) => draft.files_of_specs.push((id, file)),

@@ -2,8 +2,14 @@
 
 use std::time::Duration;
 
+use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
 use clap::Args;
 use frazil_connector_api::{Error, Result};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use tokio_util::sync::CancellationToken;
 
 use super::location::TableArgs;
 use super::output::{Output, RowArgs};
@@ -58,20 +64,29 @@ impl Changes {
         if let Some(filter) = &self.rows.filter {
             log = log.filter(filter);
         }
-        let (schema, batches) = (log.schema()?, log.clone().stream()?);
+        let stop = match self.follow {
+            true => stop_on_signal("stopping after this snapshot", "stopped in the middle of a snapshot")?,
+            false => CancellationToken::new(),
+        };
+        let (schema, batches) = (log.schema()?, until(&stop, &log)?);
         let mut output = self.rows.open(schema, self.follow)?;
-        output.write(batches).await?;
-        // What was followed before a failure is whole, and worth having.
+        output.write(batches, is_outside_update).await?;
+        // What was followed until the table changed its columns or went is whole, and worth having.
         let followed = match lake.filter(|_| self.follow) {
-            Some(lake) => self.follow(&lake, table, log.clone(), &mut output).await,
+            Some(lake) => self.follow(&lake, table, log.clone(), &mut output, &stop).await,
             None => Ok(()),
         };
         output.finish().and(followed).inspect(|()| self.rows.report(log.reads()))
     }
 
-    /// A signal ends it between two snapshots.
-    async fn follow(&self, lake: &Lake, mut table: Table, mut log: Changelog, output: &mut Output) -> Result<()> {
-        let stop = stop_on_signal("stopping", "stopped in the middle of a snapshot")?;
+    async fn follow(
+        &self,
+        lake: &Lake,
+        mut table: Table,
+        mut log: Changelog,
+        output: &mut Output,
+        stop: &CancellationToken,
+    ) -> Result<()> {
         let mut closed = std::pin::pin!(output_closed());
         loop {
             output.sink.flush()?;
@@ -79,6 +94,7 @@ impl Changes {
                 return Ok(());
             }
             tokio::select! {
+                biased;
                 () = stop.cancelled() => return Ok(()),
                 () = &mut closed, if self.rows.output.is_none() => return Ok(()),
                 () = tokio::time::sleep(POLL_INTERVAL) => {}
@@ -100,8 +116,22 @@ impl Changes {
                 ))
                 .remedy(format!("start again{from}; or use `--format jsonl`, or `--columns`")));
             }
-            output.write(next.clone().stream()?).await?;
+            output.write(until(stop, &next)?, is_outside_update).await?;
             log = next;
         }
     }
+}
+
+/// Its changes up to the end of the snapshot in which `stop` comes.
+fn until(stop: &CancellationToken, log: &Changelog) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    let (stop, mut last) = (stop.clone(), None);
+    let goes_on = move |batch: &RecordBatch| {
+        let snapshot = batch[Changelog::SNAPSHOT_ID].as_primitive::<Int64Type>().value(0);
+        futures::future::ok(last.replace(snapshot) == Some(snapshot) || !stop.is_cancelled())
+    };
+    Ok(log.clone().stream()?.try_take_while(goes_on).boxed())
+}
+
+fn is_outside_update(batch: &RecordBatch, row: usize) -> bool {
+    batch[Changelog::CHANGE_TYPE].as_string::<i32>().value(row) != "update_after"
 }

@@ -12,10 +12,12 @@ use clap::Args;
 use frazil_connector_api::{Error, Result};
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
-use tempfile::TempPath;
+use tempfile::{NamedTempFile, TempPath};
+use tokio_util::sync::CancellationToken;
 
 use super::formats::{Format, Sink};
 use super::note;
+use super::signals::stop_on_signal;
 use super::text::counted;
 use crate::reader::Reads;
 
@@ -60,10 +62,30 @@ pub(super) struct Output {
     wanted: usize,
     /// Where the rows are until they are whole, and where they go then.
     draft: Option<(TempPath, PathBuf)>,
+    /// A signal that would otherwise leave the draft behind.
+    interrupted: CancellationToken,
 }
 
 fn unwritable(path: &Path, error: impl std::fmt::Display) -> Error {
     Error::stop(format!("cannot write {path:?}: {error}")).remedy("name a file in a folder that this user may write to")
+}
+
+/// The file that a path stands for, behind any links. `None` for what can only be written in place, such as a device.
+fn whole_file(path: &Path) -> Option<PathBuf> {
+    if path.symlink_metadata().is_err() {
+        return std::path::absolute(path).ok();
+    }
+    let mut links = std::iter::successors(Some(path.to_owned()), |link| link.read_link().ok()).take(8);
+    let is_descriptor = links.any(|link| link.starts_with("/proc") || link.starts_with("/dev/fd"));
+    path.canonicalize().ok().filter(|file| file.is_file() && !is_descriptor)
+}
+
+/// Beside the file, and with its permissions if it exists.
+fn draft_for(target: &Path) -> std::io::Result<NamedTempFile> {
+    let old = target.metadata().map(|old| old.permissions());
+    let first = PermissionsExt::from_mode(if old.is_ok() { 0o600 } else { 0o666 });
+    let draft = tempfile::Builder::new().permissions(first).tempfile_in(target.parent().unwrap_or(target))?;
+    old.into_iter().try_for_each(|old| draft.as_file().set_permissions(old)).map(|()| draft)
 }
 
 impl RowArgs {
@@ -72,27 +94,26 @@ impl RowArgs {
         let format = self.format.or_else(|| self.output.as_deref().and_then(Format::of_path)).unwrap_or(Format::Table);
         let mut draft = None;
         let out: Box<dyn Write + Send> = match &self.output {
-            Some(path) if (path.exists() && !path.is_file()) || (is_endless && format != Format::Parquet) => {
-                Box::new(File::create(path).map_err(|error| unwritable(path, error))?)
-            }
-            Some(path) => {
-                let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-                let file = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder);
-                let (file, name) = file.map_err(|error| unwritable(path, error))?.into_parts();
-                draft = Some((name, path.clone()));
-                Box::new(file)
-            }
+            Some(path) => match whole_file(path).filter(|_| !is_endless || format == Format::Parquet) {
+                Some(target) => {
+                    let (file, name) = draft_for(&target).map_err(|error| unwritable(path, error))?.into_parts();
+                    draft = Some((name, target));
+                    Box::new(file)
+                }
+                None => Box::new(File::create(path).map_err(|error| unwritable(path, error))?),
+            },
             None if format.is_binary() && std::io::stdout().is_terminal() => {
                 return Err(Error::usage("that format is not text")
                     .remedy("add `--output FILE`, or pipe it to another program"));
             }
             None => Box::new(std::io::stdout()),
         };
-        Ok(Output {
-            sink: Sink::new(format, schema, out, is_endless)?,
-            wanted: self.limit.unwrap_or(usize::MAX),
-            draft,
-        })
+        let interrupted = match draft {
+            Some(_) if !is_endless => stop_on_signal("stopping", "stopped")?,
+            _ => CancellationToken::new(),
+        };
+        let sink = Sink::new(format, schema, out, is_endless)?;
+        Ok(Output { sink, wanted: self.limit.unwrap_or(usize::MAX), draft, interrupted })
     }
 
     pub fn report(&self, reads: Reads) {
@@ -116,15 +137,27 @@ impl Output {
         self.wanted == 0 || self.sink.is_closed()
     }
 
-    pub async fn write(&mut self, mut batches: BoxStream<'static, Result<RecordBatch>>) -> Result<()> {
-        while !self.has_enough()
-            && let Some(batch) = batches.try_next().await?
-        {
-            let rows = batch.num_rows().min(self.wanted);
-            self.wanted -= rows;
-            self.sink.write(&batch.slice(0, rows))?;
-        }
-        Ok(())
+    /// The limit falls only before a row for which `may_stop_before` holds. After a failure, no file appears.
+    pub async fn write(
+        &mut self,
+        mut batches: BoxStream<'static, Result<RecordBatch>>,
+        may_stop_before: fn(&RecordBatch, usize) -> bool,
+    ) -> Result<()> {
+        let interrupted = self.interrupted.clone();
+        let write = interrupted.run_until_cancelled(async {
+            while !self.has_enough()
+                && let Some(batch) = batches.try_next().await?
+            {
+                let rows = batch.num_rows().min(self.wanted);
+                self.wanted -= rows;
+                let is_split = rows < batch.num_rows() && !may_stop_before(&batch, rows);
+                self.sink.write(&batch.slice(0, rows - usize::from(is_split)))?;
+                tokio::task::consume_budget().await;
+            }
+            Ok(())
+        });
+        let written = write.await.unwrap_or_else(|| Err(Error::stop("interrupted, so the file is not written")));
+        written.inspect_err(|_| self.draft = None)
     }
 
     pub fn finish(self) -> Result<()> {

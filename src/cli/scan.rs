@@ -53,7 +53,7 @@ impl Scan {
         }
         let (schema, batches) = (scan.schema()?, scan.clone().stream().await?);
         let mut output = self.rows.open(schema, false)?;
-        output.write(batches).await?;
+        output.write(batches, |_, _| true).await?;
         output.finish().inspect(|()| self.rows.report(scan.reads()))
     }
 

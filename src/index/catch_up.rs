@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt};
 use iceberg::spec::{DataContentType, Schema};
 use roaring::RoaringBitmap;
 
-use super::{Entry, IndexedFile, KeyIndex, Level, SegmentNumber, Standing, View};
+use super::{Entry, Extent, IndexedFile, KeyIndex, Level, SegmentNumber, Standing, View};
 use crate::lake::{Listed, Storage, Table, file_id};
 use crate::reader::{FileRef, LiveFile, Projection, Reader, Rows, read_file};
 
@@ -25,8 +25,8 @@ impl KeyIndex {
     pub async fn catch_up(&self, storage: &Storage, table: &Table) -> Result<usize> {
         let (shared, snapshot) = (&self.shared, table.metadata().current_snapshot());
         let snapshot_id = snapshot.map(|snapshot| snapshot.snapshot_id());
-        if !self.has_committed() || shared.state().level.as_ref().is_some_and(|level| level.snapshot_id == snapshot_id)
-        {
+        let is_level = shared.state().level.as_ref().is_some_and(|level| level.snapshot_id == snapshot_id);
+        if is_level || shared.state().extent == Extent::PendingOnly {
             return Ok(0);
         }
         let (_upkeep, reader) = (shared.upkeep.lock().await, Reader::new(storage, &shared.workers, table));
@@ -82,6 +82,7 @@ impl KeyIndex {
             files.extend(committed);
             let sequence_number = table.metadata().last_sequence_number();
             state.level = Some(Level { snapshot_id, sequence_number, delete_files: Some(delete_files) });
+            state.extent = Extent::Whole;
         }
         if count > 0 {
             shared.save().await?;

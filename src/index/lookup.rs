@@ -34,7 +34,7 @@ impl Replaced {
         spill().map(Self::Spilled).map_err(|error| cache_failed(folder, error))
     }
 
-    fn hashes(&self) -> &[KeyHash] {
+    pub fn hashes(&self) -> &[KeyHash] {
         match self {
             Self::Held(hashes) => hashes,
             Self::Spilled(map) => bytemuck::cast_slice(map),
@@ -136,6 +136,23 @@ impl Resolver {
         let mut search = Search::new(&self.view);
         let newest = |hash| search.before(hash, segment).max_by_key(|(_, file)| file.standing);
         hashes.map(newest).map(|found| found.map(|(entry, file)| (&file.file, entry.row))).collect()
+    }
+
+    /// The same for keys that may each have a segment before which they have no row. A truncation counts too.
+    pub fn locate_since(
+        &self,
+        segment: SegmentNumber,
+        keys: impl Iterator<Item = (KeyHash, Option<SegmentNumber>)>,
+    ) -> Vec<Option<(&FileRef, u32)>> {
+        let mut search = Search::new(&self.view);
+        let newest = |(hash, since): (KeyHash, Option<SegmentNumber>)| {
+            let first = since.map_or(self.first, |since| self.first.max(Standing::Pending(since)));
+            search
+                .before(hash, segment)
+                .filter(|(_, file)| file.standing >= first)
+                .max_by_key(|(_, file)| file.standing)
+        };
+        keys.map(newest).map(|found| found.map(|(entry, file)| (&file.file, entry.row))).collect()
     }
 
     /// For a table that keeps every version: each file with versions of these keys from before `segment`, oldest

@@ -71,6 +71,17 @@ struct Level {
     delete_files: Option<HashSet<FileId>>,
 }
 
+/// Whether it has the committed files.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+enum Extent {
+    #[default]
+    Whole,
+    /// Files leave it when they are committed.
+    PendingOnly,
+    /// It will be whole once it has caught up, or a commit has removed all earlier files.
+    Growing,
+}
+
 #[derive(Default)]
 struct State {
     view: View,
@@ -78,8 +89,7 @@ struct State {
     fields: Vec<i32>,
     /// `None` until the index has been compared with the table.
     level: Option<Level>,
-    /// Files leave the index when they are committed.
-    is_pending_only: bool,
+    extent: Extent,
     next_file: u32,
     next_segment: SegmentNumber,
 }
@@ -157,16 +167,21 @@ impl KeyIndex {
 
     /// Makes a new index one of pending files alone.
     pub fn leave_out_committed(&self) {
-        self.shared.state().is_pending_only = true;
+        self.shared.state().extent = Extent::PendingOnly;
     }
 
-    pub fn has_committed(&self) -> bool {
-        !self.shared.state().is_pending_only
+    pub fn is_whole(&self) -> bool {
+        self.shared.state().extent == Extent::Whole
     }
 
-    /// Lets it catch up with the table, and stay level with it. No commit may be under way.
-    pub fn keep_committed(&self) {
-        self.shared.state().is_pending_only = false;
+    /// Lets it catch up with the table, and stay level with it. No commit may be under way. False if it did already.
+    pub fn keep_committed(&self) -> bool {
+        let mut state = self.shared.state();
+        let is_new = state.extent == Extent::PendingOnly;
+        if is_new {
+            state.extent = Extent::Growing;
+        }
+        is_new
     }
 
     pub fn folder(&self) -> &std::path::Path {
@@ -210,8 +225,10 @@ impl KeyIndex {
     /// Moves on to a snapshot that we committed on the one that the index was level with.
     pub fn apply(&self, commit: &Commit<'_>) {
         let mut state = self.shared.state();
-        if state.is_pending_only {
-            return;
+        match state.extent {
+            Extent::PendingOnly => return,
+            Extent::Growing if !commit.clears => return,
+            _ => state.extent = Extent::Whole,
         }
         let earlier =
             state.level.take().filter(|_| !commit.clears).map_or(Some(HashSet::new()), |level| level.delete_files);
@@ -257,7 +274,7 @@ impl KeyIndex {
     pub fn committed_rows(&self) -> Option<u64> {
         let view = self.shared.view();
         let committed = view.files.values().filter(|file| file.standing == Standing::Committed);
-        self.has_committed().then(|| committed.map(|file| file.file.rows - file.deleted.len()).sum())
+        self.is_whole().then(|| committed.map(|file| file.file.rows - file.deleted.len()).sum())
     }
 }
 

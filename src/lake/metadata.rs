@@ -81,11 +81,18 @@ fn unsupported(metadata: &Value) -> Option<String> {
     items(metadata, "snapshots").any(has_no_list).then(|| "a snapshot without a manifest list".into())
 }
 
+/// `None` if it has them.
+fn with_seconds(time: &str) -> Option<String> {
+    let (clock, zone) = time.split_at(time.rfind('+').filter(|at| *at > 0).unwrap_or(time.len()));
+    (clock.matches(':').count() == 1).then(|| format!("{clock}:00{zone}"))
+}
+
 /// Puts what other engines write, and the `iceberg` crate refuses, in a form that reads the same.
 fn mend(metadata: &mut Value) {
     let mut has_defaults = false;
     each_object(metadata, &mut |object| {
         has_defaults |= object.contains_key("initial-default");
+        let is_timed = object.get("type").and_then(Value::as_str).is_some_and(|kind| kind.starts_with("time"));
         for (key, value) in object.iter_mut() {
             match (key.as_str(), &*value) {
                 (key, Value::Number(id))
@@ -96,6 +103,12 @@ fn mend(metadata: &mut Value) {
                 }
                 // Its values are all NULL.
                 ("type" | "element" | "value", Value::String(name)) if name == "unknown" => *value = "string".into(),
+                // ISO 8601 lets a time go without its seconds.
+                ("initial-default" | "write-default", Value::String(time))
+                    if is_timed && let Some(whole) = with_seconds(time) =>
+                {
+                    *value = whole.into()
+                }
                 // A reader must do without a transform that it does not know.
                 ("transform", Value::String(name)) if name.parse::<Transform>().is_err() => *value = "unknown".into(),
                 _ => {}

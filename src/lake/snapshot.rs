@@ -6,7 +6,7 @@ use frazil_connector_api::{Context, Error, Result};
 use futures::{StreamExt, TryStreamExt};
 use iceberg::spec::{
     DataContentType, DataFile, FormatVersion, MAIN_BRANCH, ManifestContentType, ManifestFile, ManifestListWriter,
-    PartitionSpec, PartitionSpecRef, SchemaRef, Snapshot, SnapshotReference, SnapshotRetention, Struct,
+    PartitionSpec, PartitionSpecRef, SchemaRef, Snapshot, SnapshotReference, SnapshotRetention, Struct, TableMetadata,
     UnboundPartitionSpec,
 };
 use iceberg::{TableRequirement, TableUpdate};
@@ -39,6 +39,8 @@ pub(crate) struct SnapshotDraft {
     /// Delete files for the data of an earlier partitioning, with the id of its spec.
     pub files_of_specs: Vec<(i32, DataFile)>,
     pub superseded: Option<Superseded>,
+    /// Its files only say in another way what those that they supersede did.
+    pub keeps_rows: bool,
     /// The schema that the files were written in, if that is not the table's current one.
     pub new_schema: Option<SchemaRef>,
     /// The same for their partitioning, on `main`. Any other branch lists its files as unpartitioned.
@@ -57,6 +59,7 @@ impl SnapshotDraft {
             files,
             files_of_specs: Vec::new(),
             superseded: None,
+            keeps_rows: false,
             new_schema: None,
             new_spec: None,
             version: FormatVersion::V2,
@@ -91,7 +94,7 @@ impl SnapshotDraft {
         };
         let mut manifests =
             Manifests { storage, base, snapshot_id: self.id, version, counts: Default::default(), written: Vec::new() };
-        self.add_files(&mut manifests, &schema, &spec, &inherited).await?;
+        self.add_files(&mut manifests, (&schema, &spec), &inherited, &mut updates).await?;
         self.carry_over(&mut manifests, workers, inherited).await?;
 
         let (parent_id, sequence_number) = (parent.map(|parent| parent.snapshot_id()), metadata.next_sequence_number());
@@ -118,7 +121,11 @@ impl SnapshotDraft {
             // Iceberg refuses a snapshot that is older than the table's last change, so a slow clock must not show.
             .with_timestamp_ms(chrono::Utc::now().timestamp_millis().max(metadata.last_updated_ms()))
             .with_manifest_list(list_location)
-            .with_summary(manifests.counts.summary(parent.map(|parent| parent.summary()), self.summary))
+            .with_summary(manifests.counts.summary(
+                parent.map(|parent| parent.summary()),
+                self.summary,
+                self.keeps_rows,
+            ))
             .with_schema_id(schema.schema_id());
         let snapshot = match next_row_id {
             Some(next_row_id) => snapshot.with_row_range(first_row_id, next_row_id - first_row_id).build(),
@@ -141,21 +148,22 @@ impl SnapshotDraft {
     async fn add_files(
         &mut self,
         manifests: &mut Manifests<'_>,
-        schema: &SchemaRef,
-        spec: &PartitionSpecRef,
+        (schema, spec): (&SchemaRef, &PartitionSpecRef),
         inherited: &[ManifestFile],
+        updates: &mut Vec<TableUpdate>,
     ) -> Result<()> {
         // An equality delete of one partition would miss the rows that another engine has listed under another spec.
         let has_other_specs = inherited.iter().any(|manifest| {
             manifest.content == ManifestContentType::Data && manifest.partition_spec_id != spec.spec_id()
         });
         let (mut data, mut deletes) = (Entries::default(), BTreeMap::<_, Entries>::new());
+        let mut global = Entries::default();
         let mut add_delete = |spec_id, file| deletes.entry(spec_id).or_default().added.push(file);
         for file in std::mem::take(&mut self.files) {
             match file.content_type() {
                 DataContentType::Data => data.added.push(file),
                 DataContentType::EqualityDeletes if has_other_specs || file.partition().fields().is_empty() => {
-                    add_delete(unpartitioned(manifests.base)?.spec_id(), repartitioned(&file, Struct::empty())?);
+                    global.added.push(repartitioned(&file, Struct::empty())?);
                 }
                 _ => add_delete(spec.spec_id(), file),
             }
@@ -163,6 +171,10 @@ impl SnapshotDraft {
         std::mem::take(&mut self.files_of_specs).into_iter().for_each(|(spec_id, file)| add_delete(spec_id, file));
 
         manifests.write(ManifestContentType::Data, schema, spec, data).await?;
+        if !global.added.is_empty() {
+            let plain = if spec.fields().is_empty() { spec.clone() } else { unpartitioned(manifests.base, updates)? };
+            manifests.write(ManifestContentType::Deletes, schema, &plain, global).await?;
+        }
         for (spec_id, entries) in deletes {
             let base = manifests.base;
             let own_spec = base.metadata().partition_spec_by_id(spec_id).unwrap_or(spec);
@@ -241,19 +253,14 @@ impl SnapshotDraft {
     fn spec(&self, base: &Table, updates: &mut Vec<TableUpdate>) -> Result<PartitionSpecRef> {
         let metadata = base.metadata();
         if self.branch != MAIN_BRANCH {
-            return unpartitioned(base);
+            return unpartitioned(base, updates);
         }
         let current = metadata.default_partition_spec();
         let Some(wanted) = self.new_spec.as_ref().filter(|wanted| !is_same_spec(current, wanted)) else {
             return Ok(current.clone());
         };
-        // The numbers of the spec and its fields are the catalog's to give, by rules that the builder knows too.
         updates.extend([TableUpdate::AddSpec { spec: wanted.clone() }, TableUpdate::SetDefaultSpec { spec_id: -1 }]);
-        let builder = metadata.clone().into_builder(None);
-        let built = updates.iter().cloned().try_fold(builder, |builder, update| update.apply(builder));
-        let built =
-            built.and_then(|builder| builder.build()).context(format_args!("cannot partition {}", base.name()))?;
-        Ok(built.metadata.default_partition_spec().clone())
+        Ok(updated(base, updates)?.default_partition_spec().clone())
     }
 }
 
@@ -262,9 +269,21 @@ pub(crate) fn is_same_spec(spec: &PartitionSpec, other: &UnboundPartitionSpec) -
     spec.fields().iter().map(|field| (field.source_id, field.transform)).eq(theirs)
 }
 
-fn unpartitioned(table: &Table) -> Result<PartitionSpecRef> {
-    table.metadata().partition_specs_iter().find(|spec| spec.fields().is_empty()).cloned().ok_or_else(|| {
-        Error::stop(format!("another engine has removed the first partition spec of {}", table.name()))
-            .remedy("drop it from the catalog, and it is copied again")
-    })
+/// The table as those updates will leave it. The numbers of a spec and its fields are the catalog's to give, by rules
+/// that the builder knows too.
+fn updated(table: &Table, updates: &[TableUpdate]) -> Result<TableMetadata> {
+    let builder = table.metadata().clone().into_builder(None);
+    let built = updates.iter().cloned().try_fold(builder, |builder, update| update.apply(builder));
+    Ok(built.and_then(|builder| builder.build()).context(format_args!("cannot partition {}", table.name()))?.metadata)
+}
+
+/// The spec without fields. Another engine may have removed it while no file had it, and then it is added again.
+fn unpartitioned(table: &Table, updates: &mut Vec<TableUpdate>) -> Result<PartitionSpecRef> {
+    let find =
+        |metadata: &TableMetadata| metadata.partition_specs_iter().find(|spec| spec.fields().is_empty()).cloned();
+    if let Some(spec) = find(table.metadata()) {
+        return Ok(spec);
+    }
+    updates.push(TableUpdate::AddSpec { spec: UnboundPartitionSpec::builder().build() });
+    find(&updated(table, updates)?).ok_or_else(|| Error::bug("a spec that was added is not there"))
 }

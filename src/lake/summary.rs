@@ -53,7 +53,12 @@ impl Counts {
     }
 
     /// A total that the parent lacks is left out rather than guessed.
-    pub fn summary(self, parent: Option<&Summary>, mut properties: HashMap<String, String>) -> Summary {
+    pub fn summary(
+        self,
+        parent: Option<&Summary>,
+        mut properties: HashMap<String, String>,
+        keeps_rows: bool,
+    ) -> Summary {
         let number = |key: &str| self.0.get(key).copied().unwrap_or(0);
         for (total, added, removed) in TOTALS {
             let before = parent.map_or(Some(0), |parent| parent.additional_properties.get(total)?.parse::<u64>().ok());
@@ -62,6 +67,7 @@ impl Counts {
         }
         let operation = match (number("added-data-files"), number("added-delete-files") + number("deleted-data-files"))
         {
+            _ if keeps_rows && number("removed-delete-files") > 0 => Operation::Replace,
             (_, 0) => Operation::Append,
             (0, _) => Operation::Delete,
             _ => Operation::Overwrite,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use frazil_connector_api::{Context, Result};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 /// Work that goes on in the background, and is cancelled when this is dropped.
@@ -28,13 +28,19 @@ impl Workers {
         self.cores
     }
 
+    /// A task of its own waits for the core. A caller that is not being polled could otherwise be given one, and keep it.
     pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-        let core = self.free.clone().acquire_owned().await.or_bug()?;
-        let running = self.started.spawn_blocking(move || {
-            let _core = core;
-            work()
-        });
-        running.await.or_bug()?
+        let (free, started) = (self.free.clone(), self.started.clone());
+        let start = move |core| {
+            started.spawn_blocking(move || {
+                let _core: OwnedSemaphorePermit = core;
+                work()
+            })
+        };
+        match free.clone().try_acquire_owned() {
+            Ok(core) => start(core).await.or_bug()?,
+            Err(_) => self.spawn(async move { start(free.acquire_owned().await.or_bug()?).await.or_bug()? }).await,
+        }
     }
 
     pub fn spawn<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Task<T> {

@@ -42,6 +42,8 @@ pub(super) struct Folded {
     pub key_rows: Vec<Row>,
     /// Surviving rows that keep the id of a stored row, by the hash of the key that it had, ascending.
     pub heirs: Vec<(KeyHash, Row)>,
+    /// Where rows keep their ids, the keys that are left without a row, ascending.
+    pub vacated: Vec<KeyHash>,
     /// For each row, unless none has one.
     row_ids: Vec<Option<i64>>,
 }
@@ -77,12 +79,14 @@ pub(super) fn fold(mapping: &Mapping, hasher: &KeyHasher, batches: Vec<ChangeBat
 
     let (mut survives, mut replaced) = (vec![mode == Mode::Log; ops.len()], Vec::with_capacity(ops.len()));
     let (mut key_rows, deletes_by_key) = (Vec::new(), mapping.deletes_by_key());
+    let (mut vacated, keeps_ids) = (Vec::new(), mapping.updates_keep_row_ids());
     for history in by_key.chunk_by(|a, b| a.0 == b.0).take_while(|_| mode != Mode::Log) {
         let (hash, last) = history[history.len() - 1];
         if mapping.has_key() {
             survives[last as usize] = ops[last as usize].is_version() || mode == Mode::SoftDelete;
             replaced.push(hash);
             key_rows.extend(deletes_by_key.then_some(last));
+            vacated.extend((keeps_ids && !survives[last as usize]).then_some(hash));
             continue;
         }
         // Equal rows are interchangeable, so a delete cancels any earlier insert, and only the number left matters.
@@ -108,12 +112,13 @@ pub(super) fn fold(mapping: &Mapping, hasher: &KeyHasher, batches: Vec<ChangeBat
         replaced,
         key_rows,
         heirs: vec![],
+        vacated,
         row_ids: vec![],
     };
     let has_unchanged = batches.iter().flat_map(|batch| &batch.unchanged).any(Option::is_some);
-    if has_unchanged || mapping.updates_keep_row_ids() {
+    if has_unchanged || keeps_ids {
         let descent = Descent::trace(mapping, &ops, &by_key);
-        if mapping.updates_keep_row_ids() {
+        if keeps_ids {
             folded.heirs = descent.heirs(&folded.whole);
         }
         if has_unchanged {

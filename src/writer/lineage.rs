@@ -12,23 +12,31 @@ use frazil_connector_api::Result;
 use futures::{StreamExt, TryStreamExt};
 
 use super::fold::Row;
-use super::{Target, WriteContext};
-use crate::index::SegmentNumber;
+use super::{Segment, WriteContext};
+use crate::index::{Resolver, SegmentNumber};
 use crate::lake::lineage_fields;
 use crate::reader::{FileRef, KeyHash, Projection, Rows, read_file};
 
-/// `heirs` are rows with the hashes of the keys that they had, ascending. Returns those whose stored row has an id.
+/// `heirs` are rows of `segment` with the hashes of the keys that they had, ascending. `earlier` has the segments of
+/// its checkpoint before it. Returns those whose stored row has an id.
 pub(super) async fn find(
     context: &WriteContext,
-    target: &Target,
-    segment: SegmentNumber,
+    resolver: Resolver,
+    (earlier, segment): (Vec<Arc<Segment>>, SegmentNumber),
     heirs: Vec<(KeyHash, Row)>,
 ) -> Result<Vec<(Row, i64)>> {
-    let resolver = target.index.resolver(None);
     let locate = move || {
+        // The index still has a row that this checkpoint has deleted, or whose id has gone with it to another key.
+        let mut keys: Vec<_> = heirs.iter().map(|(hash, _)| (*hash, None)).collect();
+        for earlier in &earlier {
+            for at in
+                earlier.vacated.hashes().iter().filter_map(|hash| heirs.binary_search_by_key(hash, |heir| heir.0).ok())
+            {
+                keys[at].1 = Some(earlier.number);
+            }
+        }
         let mut needs = BTreeMap::<Arc<str>, (FileRef, Vec<(u32, Row)>)>::new();
-        for (place, (_, heir)) in resolver.locate(segment, heirs.iter().map(|(hash, _)| *hash)).into_iter().zip(&heirs)
-        {
+        for (place, (_, heir)) in resolver.locate_since(segment, keys.into_iter()).into_iter().zip(&heirs) {
             if let Some((file, row)) = place {
                 needs.entry(file.location.clone()).or_insert_with(|| (file.clone(), Vec::new())).1.push((row, *heir));
             }

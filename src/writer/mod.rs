@@ -104,7 +104,7 @@ impl Target {
     /// About the size of the table's files, committed or not.
     pub fn file_bytes(&self) -> u64 {
         let table = self.table();
-        let unindexed = table.metadata().current_snapshot().filter(|_| !self.index.has_committed());
+        let unindexed = table.metadata().current_snapshot().filter(|_| !self.index.is_whole());
         let bytes = unindexed
             .and_then(|snapshot| snapshot.summary().additional_properties.get("total-files-size")?.parse().ok());
         self.index.file_bytes() + bytes.unwrap_or(0)
@@ -121,12 +121,20 @@ pub(crate) struct Segment {
     files: Vec<DataFile>,
     key_deletes: Vec<DataFile>,
     replaced: Replaced,
+    /// Those of them that it leaves without a row, where rows keep their ids.
+    vacated: Replaced,
 }
 
 impl Segment {
     /// Rows that replace nothing.
     pub fn of_new_rows(number: SegmentNumber, files: Vec<DataFile>) -> Self {
-        Self { number, files, key_deletes: Vec::new(), replaced: Replaced::Held(Vec::new()) }
+        Self {
+            number,
+            files,
+            key_deletes: Vec::new(),
+            replaced: Replaced::Held(Vec::new()),
+            vacated: Replaced::Held(Vec::new()),
+        }
     }
 }
 
@@ -274,7 +282,8 @@ impl TableWriter {
         let earlier = Earlier {
             segments: self.last_job.take(),
             cut: self.last_cut.clone(),
-            is_cleared: self.cleared_at.is_some(),
+            of_checkpoint: self.jobs.clone(),
+            cleared_at: self.cleared_at,
         };
         let files = DataFiles::new(&self.context, &self.target, &self.mapping, self.target.index.begin_segment());
         let write = async move {

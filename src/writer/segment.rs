@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::fold::fold;
 use super::{DataFiles, Segment, SegmentJob, equality, lineage, unchanged};
-use crate::index::Replaced;
+use crate::index::{Replaced, SegmentNumber};
 
 /// What comes before a segment. It waits for that only if it needs something of stored rows.
 pub(super) struct Earlier {
@@ -16,8 +16,10 @@ pub(super) struct Earlier {
     pub segments: Option<SegmentJob>,
     /// Cancelled when the last cut is no longer being committed.
     pub cut: Option<CancellationToken>,
-    /// The segment's checkpoint removes all committed rows.
-    pub is_cleared: bool,
+    /// Those of its own checkpoint.
+    pub of_checkpoint: Vec<SegmentJob>,
+    /// If set, its checkpoint removes all rows from before this segment.
+    pub cleared_at: Option<SegmentNumber>,
 }
 
 impl Earlier {
@@ -37,23 +39,28 @@ pub(super) async fn write(mut files: DataFiles, batches: Vec<ChangeBatch>, earli
     let fold = move || {
         let mut folded = fold(&mapping, &hasher, batches)?;
         let replaced = Replaced::new(target.index.folder(), take(&mut folded.replaced))?;
-        Ok((folded, replaced))
+        let vacated = Replaced::new(target.index.folder(), take(&mut folded.vacated))?;
+        Ok((folded, replaced, vacated))
     };
-    let (mut folded, replaced) = files.context.workers.run(fold).await?;
+    let (mut folded, replaced, vacated) = files.context.workers.run(fold).await?;
     if !folded.incomplete.is_empty() || !folded.heirs.is_empty() {
         earlier.written().await?;
     }
-    if !folded.incomplete.is_empty() && !files.target.index.has_committed() {
+    let (context, target) = (files.context.clone(), files.target.clone());
+    let needs_whole_index = !folded.incomplete.is_empty() && !target.index.is_whole();
+    if needs_whole_index || !folded.heirs.is_empty() {
         earlier.committed().await;
-        files.target.index.keep_committed();
-        if !earlier.is_cleared {
+        if target.index.keep_committed() && earlier.cleared_at.is_none() {
             tracing::info!("{}: a change needs its old row, so its keys are indexed after all", files.mapping.name());
-            files.target.index.catch_up(&files.context.storage, &files.target.table()).await?;
+        }
+        if earlier.cleared_at.is_none() {
+            target.index.catch_up(&context.storage, &target.table()).await?;
         }
     }
     if !folded.heirs.is_empty() {
-        earlier.committed().await;
-        let ids = lineage::find(&files.context, &files.target, files.segment, take(&mut folded.heirs)).await?;
+        let (resolver, heirs) = (target.index.resolver(earlier.cleared_at), take(&mut folded.heirs));
+        let segments = futures::future::try_join_all(earlier.of_checkpoint.clone()).await?;
+        let ids = lineage::find(&context, resolver, (segments, files.segment), heirs).await?;
         if !ids.is_empty() {
             folded.set_row_ids(ids);
             files.store_lineage()?;
@@ -63,7 +70,7 @@ pub(super) async fn write(mut files: DataFiles, batches: Vec<ChangeBatch>, earli
     let _turn = files.context.turn().await?;
 
     let (step, folded) = (folded.rows_per_batch(), Arc::new(folded));
-    let has_keys = !folded.key_rows.is_empty() && !earlier.is_cleared;
+    let has_keys = !folded.key_rows.is_empty() && earlier.cleared_at.is_none();
     let key_deletes = if has_keys {
         equality::write(&files.context, &files.target, &files.mapping, &folded).await?
     } else {
@@ -75,5 +82,5 @@ pub(super) async fn write(mut files: DataFiles, batches: Vec<ChangeBatch>, earli
     }
     unchanged::complete(&mut files, &folded).await?;
     let number = files.segment;
-    Ok(Segment { number, files: files.finish().await?, key_deletes, replaced })
+    Ok(Segment { number, files: files.finish().await?, key_deletes, replaced, vacated })
 }

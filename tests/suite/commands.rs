@@ -67,6 +67,23 @@ fn scan_projects_limits_and_reads_an_earlier_snapshot_in_every_format() {
 }
 
 #[test]
+fn an_output_file_keeps_its_links_and_its_permissions() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+    let scratch = Scratch::new();
+    scratch.write("c.jsonl", insert("t", json!({"id": 1})));
+    scratch.once("c.jsonl", &["--key", "id"]).ok();
+    scratch.write("real.csv", "old");
+    std::fs::set_permissions(scratch.path("real.csv"), PermissionsExt::from_mode(0o640)).unwrap();
+    symlink("real.csv", scratch.path("link.csv")).unwrap();
+    symlink("/proc/self/fd/1", scratch.path("out.csv")).unwrap();
+
+    scratch.frazil(&["scan", "lake", "t", "--output", "link.csv"]).ok();
+    assert_eq!(std::fs::read_to_string(scratch.path("real.csv")).unwrap(), "id\n1\n");
+    assert_eq!(scratch.path("real.csv").metadata().unwrap().permissions().mode() & 0o777, 0o640);
+    assert_eq!(scratch.frazil(&["scan", "lake", "t", "--output", "out.csv"]).ok().stdout, "id\n1\n");
+}
+
+#[test]
 fn scan_ends_quietly_when_its_reader_has_seen_enough() {
     let scratch = Scratch::new();
     scratch

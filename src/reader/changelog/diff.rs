@@ -27,7 +27,7 @@ fn manifest_id(manifest: &ManifestFile) -> ManifestId {
 
 /// The files of the last snapshot's manifests, most of which the next one has too.
 #[derive(Default)]
-pub(super) struct ManifestCache(HashMap<ManifestId, Vec<Arc<Listed>>>);
+struct ManifestCache(HashMap<ManifestId, Vec<Arc<Listed>>>);
 
 impl ManifestCache {
     async fn files(
@@ -50,6 +50,38 @@ impl ManifestCache {
     }
 }
 
+/// What one step leaves for the next.
+#[derive(Default)]
+pub(super) struct Memo {
+    manifests: ManifestCache,
+    /// The snapshot, and the filter, that `deleted` is of.
+    of: Option<(i64, Option<Arc<Filter>>)>,
+    /// For the data files that a step has had to know it of. Without it, each would read all earlier deletes again.
+    deleted: Known,
+}
+
+type Known = HashMap<Arc<str>, RoaringBitmap>;
+
+/// Each of those files with what these deletes delete, which are read only for a file that is not known.
+async fn apply(
+    (reader, filter): (&Reader, &Option<Arc<Filter>>),
+    data: &[Arc<Listed>],
+    deletes: &[Arc<Listed>],
+    known: &mut Known,
+) -> Result<Vec<LiveFile>> {
+    let unknown = data.iter().filter(|data| !known.contains_key(data.file.file_path())).cloned().collect();
+    let mut read =
+        reader.live_files(SnapshotFiles { data: unknown, deletes: deletes.to_vec() }, filter.clone()).await?;
+    while let Some(LiveFile { file, deleted }) = read.try_next().await? {
+        known.insert(file.location, deleted);
+    }
+    let take = |data: &Arc<Listed>| LiveFile {
+        file: (&**data).into(),
+        deleted: known.remove(data.file.file_path()).unwrap_or_default(),
+    };
+    Ok(data.iter().map(take).collect())
+}
+
 #[derive(Default)]
 pub(super) struct Diff {
     pub removed: Vec<(FileRef, Rows)>,
@@ -70,25 +102,21 @@ fn note(side: &mut Vec<(FileRef, Rows)>, file: FileRef, rows: RoaringBitmap) {
 }
 
 impl Diff {
-    pub async fn between(
-        reader: &Reader,
-        cache: &mut ManifestCache,
-        step: &Step,
-        filter: Option<Arc<Filter>>,
-    ) -> Result<Self> {
-        let [before, after] = relevant_files(reader, cache, step, filter.as_deref()).await?;
+    pub async fn between(reader: &Reader, memo: &mut Memo, step: &Step, filter: Option<Arc<Filter>>) -> Result<Self> {
+        let [before, after] = relevant_files(reader, &mut memo.manifests, step, filter.as_deref()).await?;
         let ((kept, added), (_, removed)) = (split(&after.data, &before.data), split(&before.data, &after.data));
         let (new_deletes, old_deletes) =
             (split(&after.deletes, &before.deletes).1, split(&before.deletes, &after.deletes).1);
-        let apply = async |data: &[Arc<Listed>], deletes: &[Arc<Listed>]| -> Result<Vec<LiveFile>> {
-            let files = SnapshotFiles { data: data.to_vec(), deletes: deletes.to_vec() };
-            reader.live_files(files, filter.clone()).await?.try_collect().await
-        };
+        let is_current = memo.of.take().is_some_and(|(id, known_filter)| {
+            step.before.as_ref().is_some_and(|before| before.snapshot_id() == id) && known_filter == filter
+        });
+        let mut known = Some(std::mem::take(&mut memo.deleted)).filter(|_| is_current).unwrap_or_default();
+        let (by, fresh) = ((reader, &filter), Known::new);
         let equality_ids =
             new_deletes.iter().filter_map(|delete| delete.file.equality_ids()).find(|ids| !ids.is_empty());
         let mut diff = Self { equality_ids: equality_ids.unwrap_or_default(), ..Self::default() };
 
-        for LiveFile { file, deleted } in apply(&removed, &before.deletes).await? {
+        for LiveFile { file, deleted } in apply(by, &removed, &before.deletes, &mut known).await? {
             let live = all_but(&deleted, file.rows);
             note(&mut diff.removed, file, live);
         }
@@ -110,25 +138,36 @@ impl Diff {
                 .collect()
         };
         let (redone, others) = (chosen(true), chosen(false));
-        for (then, now) in apply(&redone, &before.deletes).await?.into_iter().zip(apply(&redone, &after.deletes).await?)
-        {
+        let then = apply(by, &redone, &before.deletes, &mut known).await?;
+        for (then, now) in then.into_iter().zip(apply(by, &redone, &after.deletes, &mut fresh()).await?) {
             note(&mut diff.removed, now.file.clone(), &now.deleted - &then.deleted);
-            note(&mut diff.added, now.file, then.deleted - now.deleted);
+            note(&mut diff.added, now.file.clone(), then.deleted - &now.deleted);
+            known.insert(now.file.location, now.deleted);
         }
 
-        let hits = others.iter().cloned().zip(apply(&others, &new_deletes).await?);
+        let hits = others.iter().cloned().zip(apply(by, &others, &new_deletes, &mut fresh()).await?);
         let (hit, hits): (Vec<_>, Vec<_>) = hits.filter(|(_, hit)| !hit.deleted.is_empty()).unzip();
         // Our position deletes name only rows that were live. Any other delete may name one that was gone already.
         let is_exact = step.after.summary().additional_properties.get(ENGINE_KEY).is_some_and(|name| name == ENGINE)
             && new_deletes.iter().all(|delete| delete.file.content_type() == DataContentType::PositionDeletes);
-        for (now, then) in hits.into_iter().zip(apply(&hit, if is_exact { &[] } else { &before.deletes }).await?) {
-            note(&mut diff.removed, now.file, now.deleted - then.deleted);
+        if is_exact {
+            for LiveFile { file, deleted } in hits {
+                known.entry(file.location.clone()).and_modify(|all| *all |= &deleted);
+                note(&mut diff.removed, file, deleted);
+            }
+        } else {
+            for (now, then) in hits.into_iter().zip(apply(by, &hit, &before.deletes, &mut known).await?) {
+                known.insert(now.file.location.clone(), &now.deleted | &then.deleted);
+                note(&mut diff.removed, now.file, now.deleted - then.deleted);
+            }
         }
 
-        for LiveFile { file, deleted } in apply(&added, &after.deletes).await? {
+        for LiveFile { file, deleted } in apply(by, &added, &after.deletes, &mut fresh()).await? {
             let live = all_but(&deleted, file.rows);
+            known.insert(file.location.clone(), deleted);
             note(&mut diff.added, file, live);
         }
+        (memo.of, memo.deleted) = (Some((step.after.snapshot_id(), filter)), known);
         Ok(diff)
     }
 }

@@ -19,7 +19,7 @@ use iceberg::metadata_columns::row_id_field;
 use iceberg::spec::{FormatVersion, NestedFieldRef, Operation, SnapshotRef};
 use tokio::sync::Mutex;
 
-use self::diff::{Diff, ManifestCache};
+use self::diff::{Diff, Memo};
 use self::pair::{Kind, Pairing};
 use super::filter::Filter;
 use super::parallel::produced;
@@ -30,7 +30,8 @@ use crate::config::Mode;
 use crate::lake::records::{Origin, Record};
 use crate::lake::{Storage, Table};
 
-const ADDED_COLUMNS: [(&str, DataType); 2] = [("_change_type", DataType::Utf8), ("_snapshot_id", DataType::Int64)];
+const ADDED_COLUMNS: [(&str, DataType); 2] =
+    [(Changelog::CHANGE_TYPE, DataType::Utf8), (Changelog::SNAPSHOT_ID, DataType::Int64)];
 
 /// A read of the changes between two snapshots of one table.
 ///
@@ -43,7 +44,7 @@ pub struct Changelog {
     from: Option<SnapshotRef>,
     to: Option<SnapshotRef>,
     wish: Wish,
-    manifests: Arc<Mutex<ManifestCache>>,
+    memo: Arc<Mutex<Memo>>,
 }
 
 /// A snapshot, and the one that it is compared with.
@@ -53,10 +54,15 @@ struct Step {
 }
 
 impl Changelog {
+    /// The name of the column that says what a row does.
+    pub const CHANGE_TYPE: &str = "_change_type";
+    /// The name of the column that says in which snapshot. A batch has rows of only one.
+    pub const SNAPSHOT_ID: &str = "_snapshot_id";
+
     /// Reads all of the table's history. If its first snapshots have expired, the oldest one inserts all its rows.
     pub fn new(storage: &Storage, table: &Table) -> Self {
         let (reader, to) = (Reader::alone(storage, table), table.metadata().current_snapshot().cloned());
-        Self { reader, from: None, to, wish: Wish::new(table), manifests: Arc::default() }
+        Self { reader, from: None, to, wish: Wish::new(table), memo: Arc::default() }
     }
 
     /// Starts after that snapshot.
@@ -114,7 +120,7 @@ impl Changelog {
             from: None,
             to: table.metadata().current_snapshot().cloned(),
             wish: Wish { schema: table.metadata().current_schema().clone(), ..self.wish.clone() },
-            manifests: self.manifests.clone(),
+            memo: self.memo.clone(),
         };
         match self.end() {
             Some(id) => next.from(id),
@@ -196,7 +202,7 @@ impl Changelog {
         filter: Option<Arc<Filter>>,
     ) -> Result<BoxStream<'static, Result<(Vec<ArrayRef>, Vec<Kind>)>>> {
         let reader = &self.reader;
-        let diff = Diff::between(reader, &mut *self.manifests.lock().await, step, filter.clone()).await?;
+        let diff = Diff::between(reader, &mut *self.memo.lock().await, step, filter.clone()).await?;
         let is_mixed = !diff.removed.is_empty() && !diff.added.is_empty();
         let (mut fields, key) = (self.fields()?, if is_mixed { self.key(step, &diff)? } else { Vec::new() });
         let pairing = Pairing::new(fields.len(), key.clone(), reader);

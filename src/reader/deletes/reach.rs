@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use iceberg::metadata_columns::RESERVED_FIELD_ID_DELETE_FILE_PATH;
-use iceberg::spec::{DataContentType, DataFile, Datum, PrimitiveLiteral, Transform};
+use iceberg::spec::{DataContentType, DataFile, Datum, PrimitiveLiteral, PrimitiveType, Transform};
 use itertools::Either;
 
 use crate::lake::Listed;
@@ -39,6 +39,11 @@ fn only_file(delete: &DataFile) -> Option<String> {
     delete.referenced_data_file().or_else(|| least.filter(|_| least == most).map(String::from))
 }
 
+/// A date may have become a timestamp between two files, whose bounds are then in different units.
+fn is_date(file: &DataFile, id: i32) -> bool {
+    file.lower_bounds().get(&id).is_some_and(|bound| *bound.data_type() == PrimitiveType::Date)
+}
+
 /// Some data files, which it names by their places.
 pub(in crate::reader) struct Reach<'a> {
     pub data: &'a [Arc<Listed>],
@@ -64,7 +69,10 @@ impl<'a> Reach<'a> {
             return Either::Left(near.filter(move |&at| {
                 let data = &self.data[at];
                 data.sequence_number < delete.sequence_number
-                    && keys.iter().all(|(id, span)| span.meets(&Span::of_file(&data.file, *id, true)))
+                    && keys.iter().all(|(id, span)| {
+                        is_date(&data.file, *id) != is_date(&delete.file, *id)
+                            || span.meets(&Span::of_file(&data.file, *id, true))
+                    })
             }));
         }
         let near = match only_file(&delete.file) {

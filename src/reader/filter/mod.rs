@@ -28,20 +28,30 @@ pub(super) struct Filter {
     partitions: HashMap<i32, (Condition, Vec<Option<PrimitiveType>>)>,
 }
 
+/// Two are equal if they choose the same rows, by the same tests of the same fields.
+impl PartialEq for Filter {
+    fn eq(&self, other: &Self) -> bool {
+        self.condition == other.condition
+            && self.columns.iter().map(|path| &path.field).eq(other.columns.iter().map(|path| &path.field))
+    }
+}
+
 /// Negation is inside the tests, so a test of NULL is simply false, and there is no third truth value.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 enum Condition {
     All(Vec<Condition>),
     Any(Vec<Condition>),
     /// Of the column at that place.
     Test(usize, Test),
     Columns(usize, Order, usize),
+    /// All other rows, also those for which SQL would not know.
+    Unless(Box<Condition>),
 }
 
 const TRUE: Condition = Condition::All(Vec::new());
 const FALSE: Condition = Condition::Any(Vec::new());
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 enum Test {
     Null,
     NotNull,
@@ -114,6 +124,7 @@ impl Condition {
                     .iter()
                     .try_fold(BooleanBuffer::new_unset(rows), |so, one| Ok(&so | &one.evaluate(columns, rows)?));
             }
+            Self::Unless(other) => return Ok(!&other.evaluate(columns, rows)?),
             Self::Test(at, Test::Null) => return Ok(!&valid(*at)),
             Self::Test(at, Test::NotNull) => return Ok(valid(*at)),
             Self::Test(at, Test::Compare(order, other)) => {

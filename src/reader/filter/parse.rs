@@ -2,7 +2,10 @@
 
 use frazil_connector_api::{Error, Result};
 use iceberg::spec::{NestedFieldRef, PrimitiveType, Schema, Type};
-use sqlparser::ast::{BinaryOperator, DataType, Expr, Ident, InTarget, UnaryOperator, Value as SqlValue};
+use itertools::Itertools;
+use sqlparser::ast::{
+    BinaryOperator, DataType, Expr, FunctionArguments, Ident, InTarget, UnaryOperator, Value as SqlValue,
+};
 use sqlparser::dialect::GenericDialect;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, Tokenizer};
@@ -16,6 +19,7 @@ use crate::reader::request::{metadata_fields, no_such_column};
 const MAX_BYTES: usize = 1 << 20;
 /// Constants are not counted, so that a list may be long.
 const MAX_TOKENS: usize = 4000;
+const MAX_DEPTH: usize = 50;
 const FORMS: &str = "compare columns with constants or each other, by = <> < <= > >=, IN, BETWEEN, LIKE and IS NULL, \
                      joined by AND, OR and NOT";
 
@@ -38,16 +42,21 @@ impl Filter {
             wrong(format_args!("is not SQL: {error}"), "write what would follow WHERE, such as \"status = 'paid'\"")
         };
         let tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location().map_err(|error| not_sql(&error))?;
-        let is_free = |token: &Token| {
-            matches!(token, Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_))
+        let is_free = |(before, token): &(&Token, &Token)| match token {
+            Token::Minus => **before == Token::Comma,
+            _ => matches!(
+                token,
+                Token::Comma | Token::Number(..) | Token::SingleQuotedString(_) | Token::HexStringLiteral(_)
+            ),
         };
-        if tokens.iter().filter(|token| !is_free(&token.token)).count() > MAX_TOKENS {
+        let words = tokens.iter().map(|token| &token.token).filter(|token| !matches!(token, Token::Whitespace(_)));
+        if words.tuple_windows().filter(|pair| !is_free(pair)).count() >= MAX_TOKENS {
             return Err(too_long());
         }
         let mut parser = Parser::new(&GenericDialect).with_tokens_with_locations(tokens);
         let whole = parser.parse_expr().and_then(|expr| parser.expect_token(&Token::EOF).map(|_| expr));
 
-        let mut binder = Binder { table, schema, columns: Vec::new() };
+        let mut binder = Binder { table, schema, columns: Vec::new(), depth: 0 };
         let condition = binder.condition(&whole.map_err(|error| not_sql(&error))?, true)?;
         Ok(Self::new(binder.columns, condition, table))
     }
@@ -57,6 +66,7 @@ struct Binder<'a> {
     table: &'a Table,
     schema: &'a Schema,
     columns: Vec<Path>,
+    depth: usize,
 }
 
 enum Operand {
@@ -67,6 +77,14 @@ enum Operand {
 impl Binder<'_> {
     /// The rows for which the expression is `wanted`. Where it is unknown, it is neither true nor false.
     fn condition(&mut self, expr: &Expr, wanted: bool) -> Result<Condition> {
+        if self.depth == MAX_DEPTH {
+            return Err(wrong("is nested too deeply", "keep it within 50 levels"));
+        }
+        self.depth += 1;
+        self.level(expr, wanted).inspect(|_| self.depth -= 1)
+    }
+
+    fn level(&mut self, expr: &Expr, wanted: bool) -> Result<Condition> {
         let order = |order: Order, holds: bool| if holds { order } else { order.negated() };
         Ok(match expr {
             Expr::Nested(inner) => self.condition(inner, wanted)?,
@@ -142,7 +160,7 @@ impl Binder<'_> {
     fn is(&mut self, expr: &Expr, truth: bool, wanted: bool) -> Result<Condition> {
         match wanted {
             true => self.condition(expr, truth),
-            false => Ok(Condition::Any(vec![self.is_null(expr, true)?, self.condition(expr, !truth)?])),
+            false => Ok(Condition::Unless(self.condition(expr, truth)?.into())),
         }
     }
 
@@ -242,6 +260,14 @@ impl Binder<'_> {
                     && let SqlValue::Number(number, _) = &number.value =>
             {
                 return Ok(Operand::Constant(Constant::Number(format!("{sign}{number}"))));
+            }
+            // The parser takes a bare `user` for a function.
+            Expr::Function(call)
+                if call.args == FunctionArguments::None
+                    && let [name] = &call.name.0[..]
+                    && let Some(name) = name.as_ident() =>
+            {
+                return self.find(std::slice::from_ref(name)).map(Operand::Column).map_err(|_| unsupported(expr));
             }
             Expr::Value(value) => &value.value,
             Expr::TypedString(typed) if keeps_value(&typed.data_type, &typed.value.value) => &typed.value.value,

@@ -11,6 +11,8 @@ use crate::lake::{Listed, Table, result_type, transform};
 use crate::reader::projection::Path;
 use crate::reader::value::{NAN, Owned, Value, cells};
 
+const SURE_HOURS: i128 = 1_700_000_000;
+
 impl Filter {
     pub(super) fn new(columns: Vec<Path>, condition: Condition, table: &Table) -> Self {
         let source_type = |id: i32| table.field(id)?.field_type.as_primitive_type().cloned();
@@ -70,7 +72,7 @@ impl Condition {
             Self::All(all) => all.iter().all(|one| one.may_hold(span)),
             Self::Any(any) => any.iter().any(|one| one.may_hold(span)),
             Self::Test(at, test) => test.may_hold(&span(*at)),
-            Self::Columns(..) => true,
+            Self::Columns(..) | Self::Unless(_) => true,
         }
     }
 
@@ -80,7 +82,7 @@ impl Condition {
         match self {
             Self::All(all) => Self::All(each(all)),
             Self::Any(any) => Self::Any(each(any)),
-            Self::Columns(..) => TRUE,
+            Self::Columns(..) | Self::Unless(_) => TRUE,
             Self::Test(at, test) => {
                 let column = &columns[*at].field;
                 // A date that has become a timestamp has partitions in both units.
@@ -173,6 +175,7 @@ impl Test {
                     _ => value.clone(),
                 };
                 let own = apply(&value)?;
+                let is_sure = (Value::Number(-SURE_HOURS)..Value::Number(SURE_HOURS)).contains(&own);
                 let mut at_most = vec![compare(Order::AT_MOST, rounded_up(by, &own))];
                 // Truncating one of the least integers wraps around to the greatest.
                 if let (Transform::Truncate(width), Value::Number(_)) = (by, &value) {
@@ -183,7 +186,15 @@ impl Test {
                     at_most.extend([wrapped(i32::MAX.into()), wrapped(i64::MAX.into())]);
                 }
                 let sides = [(!order.less, compare(Order::AT_LEAST, own)), (!order.greater, Condition::Any(at_most))];
-                Some(Condition::All(sides.into_iter().filter_map(|(applies, side)| applies.then_some(side)).collect()))
+                let within =
+                    Condition::All(sides.into_iter().filter_map(|(applies, side)| applies.then_some(side)).collect());
+                if by != Transform::Hour {
+                    return Some(within);
+                }
+                // The hours of the farthest instants overflow, and come out among the farthest on the other side.
+                let far = [(Order::LESS, -SURE_HOURS), (Order::GREATER, SURE_HOURS)]
+                    .map(|(order, n)| compare(order, Value::Number(n)));
+                is_sure.then(|| Condition::Any([within].into_iter().chain(far).collect()))
             }
             _ => test(Self::NotNull),
         }

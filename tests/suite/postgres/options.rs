@@ -267,3 +267,15 @@ fn a_row_moves_between_partitions_and_a_delete_that_has_only_its_key_finds_it() 
     }
     assert_eq!(scratch.lines("t", "id region"), ["2 eu", "3 us"]);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL: use tests/run"]
+fn a_filter_finds_instants_whose_hour_overflows_its_partition_value() {
+    let (server, scratch) = (Server::start(), Scratch::new());
+    server.run("CREATE TABLE t (id int PRIMARY KEY, at timestamp); INSERT INTO t VALUES (1, '2026-06-01'), (2, '287168-01-01')");
+    run_document(&server, &scratch, "defaults: {partition_by: ['hour(at)']}").ok();
+    for filter in ["at > '2026-01-01'", "at < '290000-01-01'", "at > '200000-01-01' OR at < '2027-01-01'"] {
+        let ids = scratch.frazil(&["scan", "lake", "t", "--where", filter, "--columns", "id", "--format", "jsonl"]);
+        assert_eq!(ids.ok().stdout.lines().count(), 2, "{filter}");
+    }
+}

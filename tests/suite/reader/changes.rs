@@ -65,6 +65,8 @@ fn an_update_has_its_row_before_and_after_and_a_row_written_again_is_no_change()
         assert_eq!(brief(&found), expected);
         assert!(found.iter().all(|row| row["_snapshot_id"].as_i64() == second.parse().ok()));
 
+        assert_eq!(brief(&changes(&scratch, &["--from", &first, "--limit", "3"])), expected[..2]);
+
         // A deleted key is deleted again, and the table is written anew with one row more.
         let third = commit(&scratch, encoding, &[delete("t", row(2, "a")), delete("t", row(6, "a"))]);
         assert_eq!(brief(&changes(&scratch, &["--from", &second])), ["delete 6 a"]);
@@ -183,4 +185,30 @@ fn following_ends_quietly_when_its_reader_goes_though_nothing_changes() {
         let ended = follow.wait_with_output().unwrap();
         assert!(ended.status.success() && ended.stderr.is_empty(), "{format}: {ended:?}");
     }
+}
+
+#[test]
+fn a_history_of_equality_deletes_reads_each_delete_file_once() {
+    let scratch = Scratch::new();
+    commit(&scratch, EQUALITY, &(0..20).map(|id| insert("t", json!({"id": id, "v": 0}))).collect_vec());
+    for id in 0..5 {
+        commit(&scratch, EQUALITY, &[id, 19].map(|id| update("t", json!({"id": id, "v": 1}))));
+    }
+    assert_eq!(stats(&scratch, &["changes", "lake", "t"])[6], 5);
+}
+
+#[test]
+fn a_signal_lets_a_followed_snapshot_end() {
+    let (scratch, rows) = (Scratch::new(), 40_000);
+    commit(&scratch, POSITIONS, &(0..rows).map(|id| insert("t", json!({"id": id}))).collect_vec());
+    commit(&scratch, POSITIONS, &[insert("t", json!({"id": rows}))]);
+    let mut follow = scratch.command(&["changes", "lake", "t", "--follow", "--format", "csv"]);
+    let mut follow = follow.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(follow.stdout.take().unwrap()).lines();
+    lines.next().unwrap().unwrap();
+    assert!(
+        std::process::Command::new("sh").args(["-c", &format!("kill {}", follow.id())]).status().unwrap().success()
+    );
+    assert!(BufReader::new(follow.stderr.take().unwrap()).lines().any(|line| line.unwrap().contains("stopping")));
+    assert_eq!((lines.count(), follow.wait().unwrap().code()), (rows, Some(0)));
 }

@@ -67,6 +67,36 @@ fn an_updated_row_keeps_its_id_also_under_a_new_key_and_while_running() {
 }
 
 #[test]
+fn a_repeated_update_of_a_key_that_has_gone_does_not_bring_its_id_back() {
+    let scratch = Scratch::new();
+    commit(&scratch, VECTORS, &[1, 2].map(|id| insert("t", row(id, "a"))));
+    let widened = |id: u32| update("t", json!({"id": id, "v": "b", "w": 1}));
+    commit(
+        &scratch,
+        VECTORS,
+        &[message("t", "u", row(1, "a"), row(3, "a")), delete("t", row(2, "a")), widened(1), widened(2)],
+    );
+    assert_eq!(lineage(&scratch), [[1, 3, 2], [2, 4, 2], [3, 0, 2]]);
+    commit(&scratch, VECTORS, &[message("t", "t", Value::Null, Value::Null), widened(3)]);
+    assert_eq!(lineage(&scratch), [[3, 5, 3]]);
+}
+
+#[test]
+fn equality_deletes_get_their_spec_back_after_another_engine_has_removed_it() {
+    let (scratch, options) = (Scratch::new(), [EQUALITY, &["--set", "defaults.partition_by=[v]"]].concat());
+    commit(&scratch, &options, &[1, 2].map(|id| insert("t", row(id, "a"))));
+    let path = scratch.table("t")["metadata_location"].as_str().unwrap().replace("file://", "");
+    let mut metadata: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+    metadata["partition-specs"].as_array_mut().unwrap().retain(|spec| spec["spec-id"] != 0);
+    std::fs::write(path, metadata.to_string()).unwrap();
+    commit(&scratch, &options, &[update("t", row(1, "b"))]);
+    assert_eq!(
+        (scratch.lines("t", "id v"), &scratch.table("t")["partition_by"]),
+        (vec!["1 b".into(), "2 a".into()], &json!(["identity(v)"]))
+    );
+}
+
+#[test]
 fn a_rewrite_keeps_ids_and_the_age_of_the_rows_that_it_leaves_alone() {
     let (scratch, options) = (Scratch::new(), [VECTORS, &["--set", "defaults.mode=soft_delete"]].concat());
     commit(&scratch, &options, &[1, 2].map(|id| insert("t", row(id, "a"))));
@@ -88,6 +118,7 @@ fn moving_to_format_3_turns_position_deletes_into_vectors_and_there_is_no_way_ba
         summary(&scratch, "added-dvs removed-position-delete-files total-delete-files added-records"),
         [1, 1, 1, 0]
     );
+    assert_eq!(scratch.table("t")["snapshots"][2]["operation"], "replace");
     assert!(printed(&scratch, &["changes", "lake", "t", "--from", &before]).is_empty());
     scratch.append("c.jsonl", &update("t", row(3, "b")));
     running.wait_for("sealed checkpoint 4");

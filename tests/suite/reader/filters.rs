@@ -58,7 +58,7 @@ fn the_least_integers_are_found_in_their_truncated_partition() {
 #[test]
 fn a_filter_that_cannot_be_evaluated_is_refused_with_its_cause() {
     let scratch = Scratch::new();
-    commit(&scratch, POSITIONS, &[insert("t", json!({"id": 1, "status": "paid"}))]);
+    commit(&scratch, POSITIONS, &[insert("t", json!({"id": 1, "status": "paid", "user": "u"}))]);
     let (deep, long) = (format!("{}id = 1{}", "(".repeat(500), ")".repeat(500)), "id = 1 OR ".repeat(2000) + "true");
     let cases = [
         ("", "is not SQL", "follow WHERE"),
@@ -66,6 +66,7 @@ fn a_filter_that_cannot_be_evaluated_is_refused_with_its_cause() {
         ("status = 'paid", "is not SQL", "follow WHERE"),
         (&deep, "is not SQL", "follow WHERE"),
         (&long, "is too long", "IN takes a long list"),
+        (&format!("true{}", " IS TRUE".repeat(1900)), "is nested too deeply", "50 levels"),
         ("status = \"paid\"", "has no column \"paid\"", "single quotes"),
         ("status = 1", "the string column \"status\"", "single quotes"),
         ("id = 'one'", "the long column \"id\"", "a number"),
@@ -79,8 +80,8 @@ fn a_filter_that_cannot_be_evaluated_is_refused_with_its_cause() {
     for (filter, cause, remedy) in cases {
         scratch.frazil(&["scan", "lake", "t", "--where", filter]).fails(2, cause, remedy);
     }
-    let list = format!("id IN ({}1)", "7, ".repeat(20_000));
-    for filter in [&list, &("id = 2 OR ".repeat(1000) + "true"), "-1 < ID -- a comment"] {
+    let list = format!("id IN ({}1)", "-7, ".repeat(20_000));
+    for filter in [&list, &("id = 2 OR ".repeat(1000) + "true"), "-1 < ID -- a comment", "user = 'u'"] {
         assert_eq!(printed(&scratch, &["scan", "lake", "t", "--where", filter]).len(), 1);
     }
 }

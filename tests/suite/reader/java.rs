@@ -180,6 +180,7 @@ mod engines {
             "3 >= n AND -2 < N",
             "n < id AND n IS DISTINCT FROM place.zone",
             "n IS NOT DISTINCT FROM NULL OR 1 = 0",
+            "(n > 0 OR text = 'a') IS NOT TRUE",
             "ratio > 7",
             "ratio = 'NaN' OR ratio < 0",
             "NOT ratio <= 0.25",

@@ -92,9 +92,10 @@ fn a_bare_metadata_file_is_read_by_path_or_url_and_however_it_was_saved() {
         add(&mut metadata["partition-specs"], &spec);
         metadata["default-spec-id"] = json!(1);
     };
-    let lenient: [&dyn Fn(&mut Value); 5] = [
+    let lenient: [&dyn Fn(&mut Value); 6] = [
         &|metadata| column(metadata, r#""type": "unknown""#),
-        &|metadata| column(metadata, r#""type": "int", "initial-default": 7"#),
+        &|metadata| column(metadata, r#""type": "double", "initial-default": 123456789.12345679"#),
+        &|metadata| column(metadata, r#""type": "timestamptz", "initial-default": "2017-11-16T22:31+00:00""#),
         &|metadata| drop(metadata["snapshots"][0].as_object_mut().unwrap().remove("summary")),
         &|metadata| spec(metadata, r#""source-ids": [1, 2], "transform": "zorder""#),
         &|metadata| spec(metadata, r#""source-id": 9, "transform": "void""#),
@@ -108,7 +109,7 @@ fn a_bare_metadata_file_is_read_by_path_or_url_and_however_it_was_saved() {
     });
     assert_eq!(
         json!(rows),
-        json!([[{"id": 1, "v": null}], [{"id": 1, "v": 7}], [{"id": 1}], [{"id": 1}], [{"id": 1}]])
+        json!([[{"id": 1, "v": null}], [{"id": 1, "v": 123456789.12345679}], [{"id": 1, "v": "2017-11-16T22:31:00Z"}], [{"id": 1}], [{"id": 1}], [{"id": 1}]])
     );
 
     // A damaged file of any kind is named, and no output file appears.
