@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import multiprocessing
 import os
 import statistics
@@ -22,6 +23,8 @@ ENCODINGS = {
     "equality": "defaults.deletes=equality",
 }
 PLAIN = "no deletes"
+AS_ARROW = "to Arrow batches"
+DUCKDB_WAYS = (AS_ARROW, "to the maximum of each column")
 TABLE = "public.orders"
 SMALL_CHANGE = "UPDATE orders SET quantity = 0 WHERE id IN (SELECT id FROM orders ORDER BY id LIMIT 3)"
 
@@ -63,10 +66,10 @@ def digest(rows: str) -> Any:
         return database.execute(f"SELECT count(*), sum(hash(t)) FROM {rows} t").fetchone()
 
 
-def time_duckdb(metadata: str, as_arrow: bool, result: Any) -> None:
+def time_duckdb(metadata: str, way: str, result: Any) -> None:
     with duckdb_with_iceberg() as database:
         started = time.perf_counter()
-        if as_arrow:
+        if way == AS_ARROW:
             for _ in database.sql(f"FROM iceberg_scan('{metadata}')").to_arrow_reader(16_384):
                 pass
         else:
@@ -74,22 +77,18 @@ def time_duckdb(metadata: str, as_arrow: bool, result: Any) -> None:
         result.value = time.perf_counter() - started
 
 
-def duckdb_seconds(metadata: str, patience: float) -> float | None:
-    """The faster of two ways to read every value, without its start-up. None if neither ends in time."""
-    context, times = multiprocessing.get_context("spawn"), []
-    for as_arrow in (False, True):
-        result = context.Value("d", -1.0)
-        process = context.Process(target=time_duckdb, args=(metadata, as_arrow, result))
-        process.start()
-        process.join(patience)
-        if process.is_alive():
-            process.kill()
-            process.join()
-        elif result.value < 0:
-            raise SystemExit(f"DuckDB failed on {metadata}")
-        else:
-            times.append(result.value)
-    return min(times, default=None)
+def duckdb_seconds(metadata: str, way: str, patience: float) -> float:
+    """Without its start-up. Infinite if it does not end in time."""
+    context = multiprocessing.get_context("spawn")
+    result = context.Value("d", math.inf)
+    process = context.Process(target=time_duckdb, args=(metadata, way, result))
+    process.start()
+    process.join(patience)
+    if process.exitcode not in (0, None):
+        raise SystemExit(f"DuckDB failed on {metadata}")
+    process.kill()
+    process.join()
+    return float(result.value)
 
 
 def median(runs: list[Run], figure: Callable[[Run], float]) -> float:
@@ -109,12 +108,13 @@ def measure_scans(options: argparse.Namespace, folder: Path) -> None:
         if digest(f"'{folder / 'rows.parquet'}'") != truth:
             raise SystemExit(f"the scan of {name} differs from the source")
     ours: dict[str, list[Run]] = {name: [] for name in names}
-    theirs: dict[str, list[float | None]] = {name: [] for name in names}
+    theirs: dict[tuple[str, str], list[float]] = {(name, way): [] for name in names for way in DUCKDB_WAYS}
     for _ in range(options.rounds):
         for name in names:
             ours[name].append(scan(name, "--format", "arrow", "--output", os.devnull))
-            if None not in theirs[name]:
-                theirs[name].append(duckdb_seconds(tables[name]["metadata_location"], options.patience))
+            for way in DUCKDB_WAYS:
+                if math.inf not in theirs[name, way]:
+                    theirs[name, way].append(duckdb_seconds(tables[name]["metadata_location"], way, options.patience))
 
     plain = median(ours[PLAIN], lambda run: run.seconds)
     print(f"Full scan of {truth[0]:,} rows, medians of {options.rounds}")
@@ -127,10 +127,11 @@ def measure_scans(options: argparse.Namespace, folder: Path) -> None:
         if name != PLAIN:
             target = "" if name == "equality" else f"; the target of at most 1.5 is {verdict(seconds <= 1.5 * plain)}"
             print(f"    {seconds / plain:.2f} times the time without deletes{target}")
-        known = [time for time in theirs[name] if time is not None]
-        duckdb = statistics.median(known) if len(known) == len(theirs[name]) else options.patience
-        outcome = f"{duckdb:.2f} s" if len(known) == len(theirs[name]) else f"stopped after {duckdb:.0f} s"
-        print(f"    DuckDB {outcome}; {seconds / duckdb:.2f} times that; at most 1 is {verdict(seconds <= duckdb)}")
+        for way in DUCKDB_WAYS:
+            duckdb = min(statistics.median(theirs[name, way]), options.patience)
+            outcome = f"{duckdb:.2f} s" if duckdb < options.patience else f"stopped after {duckdb:.0f} s"
+            target = "" if name == PLAIN else f"; the target of at most 1 is {verdict(seconds <= duckdb)}"
+            print(f"    DuckDB {way}: {outcome}; Frazil takes {seconds / duckdb:.2f} times that{target}")
 
 
 def measure_changes(options: argparse.Namespace, folder: Path) -> None:
@@ -152,7 +153,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=5_000_000)
     parser.add_argument("--checkpoints", type=int, default=100)
     parser.add_argument("--transactions", type=int, default=200, help="for each checkpoint, of about 100 changes each")
-    parser.add_argument("--rounds", type=int, default=5, help="the median is reported")
+    parser.add_argument("--rounds", type=int, default=7, help="the median is reported")
     parser.add_argument("--patience", type=float, default=60, help="the seconds after which DuckDB is stopped")
     parser.add_argument("--keep", type=Path, help="build the lakes in this folder, unless it has them")
     options = parser.parse_args()

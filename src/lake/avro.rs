@@ -4,35 +4,96 @@
 //! schema without annotations, and what the values mean is left to the table's schema.
 
 use std::collections::HashMap;
-use std::io::Read;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use apache_avro::types::Value;
-use apache_avro::{Reader, Schema, from_avro_datum, to_avro_datum};
+use apache_avro::{Codec, Schema, from_avro_datum, to_avro_datum};
 use frazil_connector_api::{Context, Error, Result};
 
 const MAGIC: &[u8] = b"Obj\x01";
-const SCHEMA_KEY: &str = "avro.schema";
+const SYNC_BYTES: usize = 16;
 
-/// The properties in a file's header.
-pub(super) type Header = HashMap<String, Vec<u8>>;
+/// Schemas by their text. A table's manifests share a few, and parsing one costs more than all the rest of a small file.
+pub(super) struct Parsed<T>(Mutex<Vec<(Vec<u8>, Arc<T>)>>);
 
-/// Returns a file's header and its records. `wrong` begins any error.
-pub(super) fn read<'a>(bytes: &'a [u8], wrong: &'a str) -> Result<(Header, impl Iterator<Item = Result<Record>> + 'a)> {
-    let unknown = || Error::stop(format!("{wrong}: it is not an Avro file"));
-    let (mut rest, header_schema) = (bytes.strip_prefix(MAGIC).ok_or_else(unknown)?, Schema::map(Schema::Bytes));
-    let Value::Map(mut header) = from_avro_datum(&header_schema, &mut rest, None).context(wrong)? else {
-        return Err(unknown());
-    };
-    let Some(Value::Bytes(schema)) = header.get_mut(SCHEMA_KEY) else { return Err(unknown()) };
-    let mut json = serde_json::from_slice(schema).context(wrong)?;
-    strip_annotations(&mut json);
-    *schema = json.to_string().into_bytes();
+impl<T> Parsed<T> {
+    const MAX_KEPT: usize = 32;
 
-    let properties = header.iter().filter_map(|(key, value)| Some((key.clone(), Field(value).bytes()?.to_vec())));
-    let properties = properties.collect();
-    let header = to_avro_datum(&header_schema, Value::Map(header)).context(wrong)?;
-    let records = Reader::new(MAGIC.chain(std::io::Cursor::new(header)).chain(rest)).context(wrong)?;
-    Ok((properties, records.map(move |record| record.map(Record).context(wrong))))
+    pub const fn new() -> Self {
+        Self(Mutex::new(Vec::new()))
+    }
+
+    pub fn get<E>(&self, text: &[u8], parse: impl FnOnce(&[u8]) -> Result<T, E>) -> Result<Arc<T>, E> {
+        let kept = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, known)) = kept().iter().find(|(known, _)| known == text) {
+            return Ok(known.clone());
+        }
+        let (parsed, mut kept) = (Arc::new(parse(text)?), kept());
+        kept.truncate(Self::MAX_KEPT - 1);
+        kept.insert(0, (text.to_vec(), parsed.clone()));
+        Ok(parsed)
+    }
+}
+
+/// Reads a file a block at a time.
+pub(super) struct Blocks<'a> {
+    header: HashMap<String, Value>,
+    /// That of an array of its records.
+    schema: Arc<Schema>,
+    codec: Codec,
+    sync: &'a [u8],
+    rest: &'a [u8],
+    /// Begins any error.
+    wrong: &'a str,
+}
+
+impl<'a> Blocks<'a> {
+    pub fn open(bytes: &'a [u8], wrong: &'a str) -> Result<Self> {
+        static SCHEMAS: Parsed<Schema> = Parsed::new();
+        let unknown = || Error::stop(format!("{wrong}: it is not an Avro file"));
+        let mut rest = bytes.strip_prefix(MAGIC).ok_or_else(unknown)?;
+        let Value::Map(header) = from_avro_datum(&Schema::map(Schema::Bytes), &mut rest, None).context(wrong)? else {
+            return Err(unknown());
+        };
+        let property = |key: &str| Field(header.get(key)?).bytes();
+        let schema = SCHEMAS.get(property("avro.schema").ok_or_else(unknown)?, |text| {
+            let mut json = serde_json::from_slice(text).context(wrong)?;
+            strip_annotations(&mut json);
+            Schema::parse(&json).map(Schema::array).context(wrong)
+        })?;
+        let codec = String::from_utf8_lossy(property("avro.codec").unwrap_or(b"null"));
+        let codec = codec.parse().map_err(|_| Error::stop(format!("{wrong}: it is compressed by {codec:?}")))?;
+        let (sync, rest) = rest.split_at_checked(SYNC_BYTES).ok_or_else(unknown)?;
+        Ok(Self { header, schema, codec, sync, rest, wrong })
+    }
+
+    pub fn property(&self, key: &str) -> Option<&[u8]> {
+        Field(self.header.get(key)?).bytes()
+    }
+
+    /// The records of the next block, if there is one.
+    pub fn next_block(&mut self) -> Result<Option<Vec<Record>>> {
+        if self.rest.is_empty() {
+            return Ok(None);
+        }
+        let wrong = self.wrong;
+        let cut = || Error::stop(format!("{wrong}: it is cut short or damaged"));
+        let mut number =
+            || from_avro_datum(&Schema::Long, &mut self.rest, None).ok().and_then(|n| Field(&n).number::<u32>());
+        let (count, size) = number().zip(number()).ok_or_else(cut)?;
+        let (block, rest) = self.rest.split_at_checked(size as usize).ok_or_else(cut)?;
+        self.rest = rest.strip_prefix(self.sync).ok_or_else(cut)?;
+        let mut block = block.to_vec();
+        self.codec.decompress(&mut block).context(wrong)?;
+        // An array is encoded just like a block, but ends with a count of zero.
+        let array = [to_avro_datum(&Schema::Long, i64::from(count)).or_bug()?, block, vec![0]].concat();
+        match from_avro_datum(&self.schema, &mut &array[..], None).context(wrong)? {
+            Value::Array(records) if records.len() == count as usize => {
+                Ok(Some(records.into_iter().map(Record).collect()))
+            }
+            _ => Err(cut()),
+        }
+    }
 }
 
 fn strip_annotations(schema: &mut serde_json::Value) {

@@ -11,8 +11,9 @@ use iceberg::spec::{
     DataContentType, DataFile, DataFileBuilder, Datum, FormatVersion, Literal, ManifestFile, ManifestList,
     PartitionSpecRef, PrimitiveType, Schema, SchemaRef, Snapshot, Struct, Transform,
 };
+use itertools::Itertools;
 
-use super::avro::{self, Field};
+use super::avro::{Blocks, Field, Parsed};
 use super::{Storage, Table};
 use crate::resources::Workers;
 
@@ -86,11 +87,13 @@ pub(crate) async fn live_files(
 }
 
 fn parse(bytes: &[u8], table: &Table, manifest: &ManifestFile) -> Result<Manifest> {
+    static SCHEMAS: Parsed<Schema> = Parsed::new();
     let wrong = format!("{} is not a manifest", manifest.manifest_path);
     let lacks = |what: &str| Error::stop(format!("{wrong}: it lacks {what}"));
-    let (header, records) = avro::read(bytes, &wrong)?;
-    let own_schema = header.get("schema").and_then(|json| serde_json::from_slice::<Schema>(json).ok());
-    let schema = own_schema.map_or_else(|| table.metadata().current_schema().clone(), Arc::new);
+    let mut blocks = Blocks::open(bytes, &wrong)?;
+    let own_schema =
+        blocks.property("schema").and_then(|json| SCHEMAS.get(json, |json| serde_json::from_slice(json)).ok());
+    let schema = own_schema.unwrap_or_else(|| table.metadata().current_schema().clone());
     let type_of = |id: i32| {
         let field = schema.field_by_id(id).or_else(|| table.field(id)).or_else(|| get_metadata_field(id).ok());
         field?.field_type.as_primitive_type().cloned()
@@ -101,7 +104,7 @@ fn parse(bytes: &[u8], table: &Table, manifest: &ManifestFile) -> Result<Manifes
         spec.fields().iter().map(|field| result_type(field.transform, type_of(field.source_id)?)).collect();
 
     let (mut files, mut next_row_id) = (Vec::new(), manifest.first_row_id.map(|id| id as i64));
-    for record in records {
+    for record in std::iter::from_fn(|| blocks.next_block().transpose()).flatten_ok() {
         let record = record?;
         let (status, stored) =
             (record.get("status").number::<i32>().ok_or_else(|| lacks("a status"))?, record.get("data_file"));
@@ -134,6 +137,13 @@ fn parse(bytes: &[u8], table: &Table, manifest: &ManifestFile) -> Result<Manifes
             sequence_number,
             file_sequence_number: record.get("file_sequence_number").number().unwrap_or(manifest.sequence_number),
         }));
+    }
+    let listed = manifest
+        .added_files_count
+        .zip(manifest.existing_files_count)
+        .map(|(added, kept)| u64::from(added) + u64::from(kept));
+    if listed.is_some_and(|listed| listed > files.len() as u64) && (bytes.len() as i64) < manifest.manifest_length {
+        return Err(lacks("its last entries"));
     }
     Ok(Manifest { files, schema })
 }

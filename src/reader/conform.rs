@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
-use arrow_array::{Array, ArrayRef, Int64Array, ListArray, MapArray, StructArray, UInt32Array, new_null_array};
+use arrow_array::{
+    Array, ArrayRef, Int64Array, ListArray, MapArray, RecordBatch, StructArray, UInt32Array, new_null_array,
+};
 use arrow_schema::{ArrowError, DataType, Field, FieldRef, Fields};
 use frazil_connector_api::{Error, Result};
 use iceberg::metadata_columns::{
@@ -181,9 +183,13 @@ impl Conform {
         Ok(Self { sources, roots, leaves: planner.leaves })
     }
 
-    /// Takes the decoded columns of the rows at these positions.
-    pub fn apply(&self, wanted: &Fields, stored: &[ArrayRef], positions: &[u32]) -> Result<Vec<ArrayRef>, ArrowError> {
-        columns(&self.sources, wanted, stored, positions.len(), positions)
+    pub fn needs_positions(&self) -> bool {
+        self.sources.iter().any(|source| matches!(source, Source::Inherited { .. }))
+    }
+
+    /// Takes decoded rows, and if it needs them, their positions.
+    pub fn apply(&self, wanted: &Fields, stored: &RecordBatch, positions: &[u32]) -> Result<Vec<ArrayRef>, ArrowError> {
+        columns(&self.sources, wanted, stored.columns(), stored.num_rows(), positions)
     }
 }
 

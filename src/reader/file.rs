@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::{BooleanArray, RecordBatch, RecordBatchOptions};
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use arrow_schema::ArrowError;
-use frazil_connector_api::{Context, Error, Result};
+use frazil_connector_api::{Context, Result};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use iceberg::spec::{DataFile, PartitionSpecRef, Struct};
@@ -138,6 +138,7 @@ pub(super) struct Piece {
     batch_rows: usize,
     /// It is fetched whole, and takes this much until it is decoded.
     pub stored_bytes: u64,
+    pub batches: usize,
 }
 
 impl OpenFile {
@@ -195,7 +196,7 @@ impl OpenFile {
             _ => (positions.len() as u64, MAX_BATCH_ROWS),
         };
         let batch_rows = (BATCH_BYTES / (bytes / rows.max(1)).max(1)).clamp(1, most) as usize;
-        Piece { group: index, positions, batch_rows, stored_bytes }
+        Piece { group: index, positions, batch_rows, stored_bytes, batches: (rows as usize).div_ceil(batch_rows) }
     }
 
     /// One piece after another.
@@ -203,33 +204,35 @@ impl OpenFile {
         futures::stream::iter(self.pieces(filter)).flat_map(move |piece| self.clone().read_piece(piece)).boxed()
     }
 
-    /// Fetches on the async runtime, and decodes on the workers.
-    pub fn read_piece(self: Arc<Self>, piece: Piece) -> BoxStream<'static, Result<RecordBatch>> {
-        let start = async move {
-            let (stored, Range { start, end }) = (self.stored.clone(), piece.positions);
-            let mut builder = ParquetRecordBatchStreamBuilder::new_with_metadata(stored, self.footer.clone())
-                .with_row_groups(vec![piece.group])
-                .with_projection(self.columns.clone())
-                .with_batch_size(piece.batch_rows);
-            if let Rows::Only(rows) = &self.rows {
-                let ranges = rows.range(start..end).map(|row| (row - start) as usize).map(|row| row..row + 1);
-                builder =
-                    builder.with_row_selection(RowSelection::from_consecutive_ranges(ranges, (end - start) as usize));
-            }
-            let batches = async { builder.build()?.next_row_group().await }.await;
-            let batches = batches.map_err(|error| self.stored.unreadable(&error))?;
-            let decoder = batches.map(|batches| Decoder { file: self, batches, next_position: start });
-            Ok::<_, Error>(futures::stream::try_unfold(decoder, async |decoder| {
+    fn read_piece(self: Arc<Self>, piece: Piece) -> BoxStream<'static, Result<RecordBatch>> {
+        let decode = |decoder| {
+            futures::stream::try_unfold(decoder, async |decoder: Option<Decoder>| {
                 let Some(mut decoder) = decoder else { return Ok(None) };
                 let workers = decoder.file.workers.clone();
                 workers.run(move || Ok(decoder.next()?.map(|batch| (batch, Some(decoder))))).await
-            }))
+            })
         };
-        futures::stream::once(start).try_flatten().boxed()
+        futures::stream::once(self.fetch(piece)).map_ok(decode).try_flatten().boxed()
+    }
+
+    /// The piece's stored bytes, to be decoded on a worker.
+    pub async fn fetch(self: Arc<Self>, piece: Piece) -> Result<Option<Decoder>> {
+        let (stored, Range { start, end }) = (self.stored.clone(), piece.positions);
+        let mut builder = ParquetRecordBatchStreamBuilder::new_with_metadata(stored, self.footer.clone())
+            .with_row_groups(vec![piece.group])
+            .with_projection(self.columns.clone())
+            .with_batch_size(piece.batch_rows);
+        if let Rows::Only(rows) = &self.rows {
+            let ranges = rows.range(start..end).map(|row| (row - start) as usize).map(|row| row..row + 1);
+            builder = builder.with_row_selection(RowSelection::from_consecutive_ranges(ranges, (end - start) as usize));
+        }
+        let batches = async { builder.build()?.next_row_group().await }.await;
+        let batches = batches.map_err(|error| self.stored.unreadable(&error))?;
+        Ok(batches.map(|batches| Decoder { file: self, batches, next_position: start }))
     }
 }
 
-struct Decoder {
+pub(super) struct Decoder {
     file: Arc<OpenFile>,
     batches: ParquetRecordBatchReader,
     next_position: u32,
@@ -237,23 +240,23 @@ struct Decoder {
 
 impl Decoder {
     /// The next batch of which any row is left.
-    fn next(&mut self) -> Result<Option<RecordBatch>> {
+    pub fn next(&mut self) -> Result<Option<RecordBatch>> {
         let OpenFile { stored, request, conform, rows, .. } = &*self.file;
         let failed = |error: ArrowError| stored.unreadable(&error);
         while let Some(batch) = self.batches.next().transpose().map_err(failed)? {
             let (start, count) = (self.next_position, batch.num_rows());
             let positions: Vec<_> = match rows {
                 Rows::Only(rows) => rows.range(start..).take(count).collect(),
-                _ => (start..start.saturating_add(count as u32)).collect(),
+                _ if conform.needs_positions() => (start..start + count as u32).collect(),
+                _ => Vec::new(),
             };
-            self.next_position = positions.last().map_or(start, |last| last + 1);
+            self.next_position = positions.last().map_or(start + count as u32, |last| last + 1);
             let mut kept = match rows {
                 Rows::Except(deleted) => undeleted(deleted, start..self.next_position),
                 _ => None,
             };
 
-            let mut columns =
-                conform.apply(request.projection.schema.fields(), batch.columns(), &positions).map_err(failed)?;
+            let mut columns = conform.apply(request.projection.schema.fields(), &batch, &positions).map_err(failed)?;
             let filter_columns = columns.split_off(request.schema.fields().len());
             if let Some(filter) = &request.filter {
                 let matches = filter.evaluate(&filter_columns, count)?;

@@ -8,7 +8,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::mpsc;
 
-use super::file::OpenFile;
+use super::file::{Decoder, OpenFile};
 use super::request::Request;
 use super::{FileRef, Reader, Rows};
 use crate::resources::{Pool, Workers};
@@ -46,8 +46,26 @@ pub(super) fn ahead<T: Send + 'static>(
     })
 }
 
+/// Stays on its worker for as long as the batches have somewhere to go.
+async fn decode(workers: Workers, mut decoder: Decoder, mut sender: mpsc::Sender<RecordBatch>) -> Result<()> {
+    while let Ok(mut slot) = sender.reserve_owned().await {
+        let until_full = move || {
+            while let Some(batch) = decoder.next()? {
+                match slot.send(batch).try_reserve_owned() {
+                    Ok(next) => slot = next,
+                    Err(full) => return Ok(Some((decoder, full.into_inner()))),
+                }
+            }
+            Ok(None)
+        };
+        let Some(rest) = workers.run(until_full).await? else { break };
+        (decoder, sender) = rest;
+    }
+    Ok(())
+}
+
 impl Reader {
-    /// A quarter of the memory is for stored row groups, and a quarter for decoded batches.
+    /// Half of the memory is for the row groups in flight, as they are stored and as far as they are decoded.
     pub(super) fn read(
         &self,
         files: BoxStream<'static, Result<(FileRef, Rows)>>,
@@ -70,22 +88,27 @@ impl Reader {
         };
         let pieces = files.map_ok(open).try_buffered(CONCURRENT_FOOTERS).try_flatten();
 
-        let pool = Pool::new(self.memory_bytes / 4);
-        let batches_ahead = (self.memory_bytes / 4 / BATCH_BYTES / (lanes + 1)).min(MAX_BATCHES_AHEAD);
+        let pool = Pool::new(self.memory_bytes / 2);
+        let most_ahead =
+            if keeps_order { (pool.bytes() / BATCH_BYTES / (lanes + 2)).clamp(1, MAX_BATCHES_AHEAD) } else { 4 };
         // Memory is reserved in order, so the piece that the consumer waits for always has its own.
         let started = pieces.and_then(move |(file, piece)| {
-            let (workers, pool) = (workers.clone(), pool.clone());
+            let (workers, pool, batches_ahead) = (workers.clone(), pool.clone(), most_ahead.min(piece.batches + 1));
             async move {
-                let reserved = pool.reserve(piece.stored_bytes as usize).await?;
-                let batches = file.read_piece(piece).inspect(move |_| {
-                    let _held = &reserved;
-                });
-                Ok(ahead(&workers, if keeps_order { batches_ahead } else { 2 }, batches.boxed()))
+                let reserved = pool.reserve(piece.stored_bytes as usize + batches_ahead * BATCH_BYTES).await?;
+                let batches =
+                    produced(&workers.clone(), batches_ahead, async move |sender| match file.fetch(piece).await? {
+                        Some(decoder) => decode(workers, decoder, sender).await,
+                        None => Ok(()),
+                    });
+                Ok(batches
+                    .inspect(move |_| {
+                        let _held = &reserved;
+                    })
+                    .boxed())
             }
         });
-        match keeps_order {
-            true => ahead(&self.workers, lanes, started.boxed()).try_flatten().boxed(),
-            false => ahead(&self.workers, 1, started.boxed()).try_flatten_unordered(lanes).boxed(),
-        }
+        let started = ahead(&self.workers, lanes * 2, started.boxed());
+        if keeps_order { started.try_flatten().boxed() } else { started.try_flatten_unordered(lanes + 1).boxed() }
     }
 }

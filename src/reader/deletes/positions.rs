@@ -10,14 +10,57 @@ use arrow_schema::{DataType, Schema};
 use frazil_connector_api::{Error, Result};
 use futures::{StreamExt, TryStreamExt};
 use iceberg::spec::DataFileFormat;
+use itertools::Itertools;
 use roaring::RoaringBitmap;
 
 use super::Reach;
 use crate::lake::{Listed, decode_vector, position_delete_schema};
 use crate::reader::{Projection, Reader, Rows, read_file};
 
-/// By the paths of data files.
-type Positions = HashMap<String, RoaringBitmap>;
+/// What one delete file says, by the paths of data files.
+enum Positions {
+    Vector(String, RoaringBitmap),
+    Listed(HashMap<String, Vec<u32>>),
+}
+
+/// The positions in one data file so far. Each delete file adds a few all over it, which a bitmap is slow to take.
+enum Gathered {
+    Few(Vec<u32>),
+    /// A bit for each row, once that takes less room.
+    Many(Vec<u8>),
+    /// A vector has all the deletes of its file, and any others for that file no longer count.
+    Vector(RoaringBitmap),
+}
+
+impl Gathered {
+    fn add(&mut self, positions: Vec<u32>, rows: u64) {
+        match self {
+            Self::Few(few) if (few.len() + positions.len()) as u64 * 32 <= rows => few.extend(positions),
+            Self::Few(few) => {
+                let few = std::mem::take(few);
+                *self = Self::Many(vec![0; rows.div_ceil(8) as usize]);
+                [few, positions].into_iter().for_each(|positions| self.add(positions, rows));
+            }
+            Self::Many(bits) => {
+                positions
+                    .into_iter()
+                    .filter(|&row| u64::from(row) < rows)
+                    .for_each(|row| bits[row as usize / 8] |= 1 << (row % 8));
+            }
+            Self::Vector(_) => {}
+        }
+    }
+
+    fn finish(self, rows: u64) -> RoaringBitmap {
+        let mut deleted = match self {
+            Self::Few(few) => few.into_iter().sorted_unstable().collect(),
+            Self::Many(bits) => RoaringBitmap::from_lsb0_bytes(0, &bits),
+            Self::Vector(deleted) => deleted,
+        };
+        deleted.remove_range(rows as u32..);
+        deleted
+    }
+}
 
 impl Reader {
     /// The deleted rows of each data file.
@@ -27,7 +70,6 @@ impl Reader {
         deletes: Vec<Arc<Listed>>,
     ) -> Result<Vec<RoaringBitmap>> {
         let is_vector = |delete: &Listed| delete.file.file_format() == DataFileFormat::Puffin;
-        // A vector has all the deletes of its file, and any others for that file no longer count.
         let mut has_vector = vec![false; reach.data.len()];
         deletes
             .iter()
@@ -48,18 +90,23 @@ impl Reader {
             })
         });
         let mut reads = reads.buffer_unordered(self.workers.cores() * 2).boxed();
-        let mut deleted = vec![RoaringBitmap::new(); reach.data.len()];
+        let mut gathered: Vec<_> = reach.data.iter().map(|_| Gathered::Few(Vec::new())).collect();
+        let rows = |at: usize| reach.data[at].file.record_count();
         while let Some((delete, positions)) = reads.try_next().await? {
-            for (path, rows) in positions {
-                if let Some(at) = reach.target(&delete, &path).filter(|&at| is_vector(&delete) || !has_vector[at]) {
-                    deleted[at] |= rows;
+            match positions {
+                Positions::Vector(path, deleted) => {
+                    if let Some(at) = reach.target(&delete, &path) {
+                        gathered[at] = Gathered::Vector(deleted);
+                    }
+                }
+                Positions::Listed(by_path) => {
+                    let applied =
+                        by_path.into_iter().filter_map(|(path, own)| Some((reach.target(&delete, &path)?, own)));
+                    applied.for_each(|(at, own)| gathered[at].add(own, rows(at)));
                 }
             }
         }
-        for (rows, data) in deleted.iter_mut().zip(reach.data) {
-            rows.remove_range(data.file.record_count() as u32..);
-        }
-        Ok(deleted)
+        Ok(gathered.into_iter().enumerate().map(|(at, own)| own.finish(rows(at))).collect())
     }
 
     async fn read_vector(&self, Listed { file, .. }: &Listed) -> Result<Positions> {
@@ -78,11 +125,11 @@ impl Reader {
             return Err(damaged("it has another number of rows than its manifest says"));
         }
         let first = rows.bitmaps().find(|(high, _)| *high == 0).map(|(_, rows)| rows.clone());
-        Ok(Positions::from([(data_file, first.unwrap_or_default())]))
+        Ok(Positions::Vector(data_file, first.unwrap_or_default()))
     }
 
     async fn read_delete_file(&self, delete: &Listed, projection: &Arc<Projection>) -> Result<Positions> {
-        let mut positions = Positions::new();
+        let mut positions = HashMap::new();
         let mut batches = read_file(&self.storage, &self.workers, &delete.into(), projection, Rows::All).await?;
         while let Some(batch) = batches.try_next().await? {
             let gather = move || {
@@ -91,7 +138,7 @@ impl Reader {
             };
             positions = self.workers.run(gather).await?;
         }
-        Ok(positions)
+        Ok(Positions::Listed(positions))
     }
 }
 
@@ -104,7 +151,7 @@ fn projection() -> Result<Arc<Projection>> {
     Ok(Arc::new(projection))
 }
 
-fn gather(batch: &RecordBatch, positions: &mut Positions) {
+fn gather(batch: &RecordBatch, positions: &mut HashMap<String, Vec<u32>>) {
     let (paths, rows) = (batch.column(0).as_dictionary::<Int32Type>(), batch.column(1).as_primitive::<Int64Type>());
     let mut start = 0;
     for same in paths.keys().values().chunk_by(|a, b| a == b) {

@@ -163,6 +163,27 @@ fn equality_deletes_need_no_index_until_a_change_needs_its_old_row() {
 }
 
 #[test]
+fn an_equality_delete_finds_its_row_across_a_widening_of_the_key() {
+    let declared = |kind: &str, op: &str, id: i64| {
+        let fields = json!([{"field": "id", "type": kind}]);
+        let parts = ["before", "after"].map(|part| json!({"field": part, "type": "struct", "fields": fields}));
+        let (before, after) =
+            if op == "d" { (json!({"id": id}), Value::Null) } else { (Value::Null, json!({"id": id})) };
+        let payload: Value = serde_json::from_str(&message("t", op, before, after)).unwrap();
+        format!("{}\n", json!({"schema": {"type": "struct", "fields": parts}, "payload": payload}))
+    };
+    let scratch = Scratch::new();
+    commit(&scratch, EQUALITY, &[-1, 2, 3].map(|id| declared("int32", "c", id)));
+    commit(
+        &scratch,
+        EQUALITY,
+        &[declared("int32", "d", 2), declared("int64", "d", -1), declared("int64", "c", 1 << 40)],
+    );
+    assert_eq!((scratch.columns("t"), summary(&scratch, "added-equality-delete-files")), ("1:id:long".into(), vec![2]));
+    assert_eq!(scratch.lines("t", "id"), ["1099511627776", "3"]);
+}
+
+#[test]
 fn a_delete_of_a_bare_key_reaches_every_partition_and_stays_in_one_that_the_key_decides() {
     for (partitioning, delete_files) in [("[v]", 1), ("['truncate(2, id)']", 2)] {
         let (scratch, partitioning) = (Scratch::new(), format!("defaults.partition_by={partitioning}"));
