@@ -68,7 +68,12 @@ pub fn main() -> ExitCode {
     };
     let bars = MultiProgress::new();
     start_logging(&bars);
-    let outcome = tokio::runtime::Runtime::new().context("cannot start threads").and_then(|runtime| {
+    let mut threads = tokio::runtime::Builder::new_multi_thread();
+    if matches!(cli.command, Command::Scan(_) | Command::Changes(_)) {
+        // The allocator keeps memory for each thread that has ever decoded, and opening many files would start dozens.
+        threads.max_blocking_threads(std::thread::available_parallelism().map_or(1, usize::from) + 1);
+    }
+    let outcome = threads.enable_all().build().context("cannot start threads").and_then(|runtime| {
         let outcome = runtime.block_on(async {
             match cli.command {
                 Command::Run(command) => command.execute(&bars).await,

@@ -174,12 +174,9 @@ fn an_equality_delete_finds_its_row_across_a_widening_of_the_key() {
     };
     let scratch = Scratch::new();
     commit(&scratch, EQUALITY, &[-1, 2, 3].map(|id| declared("int32", "c", id)));
-    commit(
-        &scratch,
-        EQUALITY,
-        &[declared("int32", "d", 2), declared("int64", "d", -1), declared("int64", "c", 1 << 40)],
-    );
-    assert_eq!((scratch.columns("t"), summary(&scratch, "added-equality-delete-files")), ("1:id:long".into(), vec![2]));
+    commit(&scratch, EQUALITY, &[declared("int32", "d", 2)]);
+    commit(&scratch, EQUALITY, &[declared("int64", "d", -1), declared("int64", "c", 1 << 40)]);
+    assert_eq!((scratch.columns("t"), summary(&scratch, "total-equality-deletes")), ("1:id:long".into(), vec![3]));
     assert_eq!(scratch.lines("t", "id"), ["1099511627776", "3"]);
 }
 
