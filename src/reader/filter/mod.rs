@@ -1,9 +1,10 @@
 //! A condition on rows, in SQL's syntax and with SQL's meaning.
 //!
-//! `parse` binds the text to a schema, with `literal` for the constants in it. `prune` says from a `span` of values
-//! where no row can match.
+//! `parse` binds the text to a schema, with `operand` and `literal` for the columns and constants in it. `prune` says
+//! from a `span` of values where no row can match.
 
 mod literal;
+mod operand;
 mod parse;
 mod prune;
 mod span;

@@ -1,0 +1,86 @@
+//! What a writer shares with the others, and with the committer.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use frazil_connector_api::{Context, Result};
+use tokio::sync::Semaphore;
+
+use crate::index::KeyIndex;
+use crate::lake::{Storage, Table};
+use crate::resources::{Budget, Workers};
+
+/// What all of a pipeline's writers share.
+#[derive(Clone)]
+pub(crate) struct WriteContext {
+    pub storage: Storage,
+    pub workers: Workers,
+    /// Bounds the segments being written, each of which has one file open.
+    open_files: Arc<Semaphore>,
+    pub bytes_per_file: usize,
+}
+
+impl WriteContext {
+    pub fn new(storage: Storage, workers: Workers, budget: Budget) -> Self {
+        const AMPLE_BYTES_PER_FILE: usize = 40 << 20;
+        let files = (budget.files_bytes() / AMPLE_BYTES_PER_FILE).min(workers.cores() + 1).max(2);
+        Self {
+            storage,
+            workers,
+            open_files: Arc::new(Semaphore::new(files)),
+            bytes_per_file: budget.files_bytes() / files,
+        }
+    }
+
+    /// For copies, which write that many files at once, beside those of the changes.
+    pub fn for_copies(&self, budget: Budget, files: usize) -> Self {
+        Self { bytes_per_file: budget.copies_bytes() / files, ..self.clone() }
+    }
+
+    /// Waits until one more file may be open.
+    pub async fn turn(&self) -> Result<tokio::sync::OwnedSemaphorePermit> {
+        self.open_files.clone().acquire_owned().await.or_bug()
+    }
+
+    pub fn row_group_bytes(&self) -> usize {
+        (self.bytes_per_file / 5).min(128 << 20)
+    }
+}
+
+/// The version of a table that the next commit builds on, whichever writer or copy that commit is for.
+#[derive(Clone)]
+pub(crate) struct Version(Arc<Mutex<Table>>);
+
+impl Version {
+    pub fn new(table: Table) -> Self {
+        Self(Arc::new(Mutex::new(table)))
+    }
+
+    pub fn table(&self) -> Table {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+/// A lake table that is being written, shared between its writer and the committer.
+pub(crate) struct Target {
+    pub index: KeyIndex,
+    pub version: Version,
+}
+
+impl Target {
+    pub fn table(&self) -> Table {
+        self.version.table()
+    }
+
+    /// About the size of the table's files, committed or not.
+    pub fn file_bytes(&self) -> u64 {
+        let table = self.table();
+        let unindexed = table.metadata().current_snapshot().filter(|_| !self.index.is_whole());
+        let bytes = unindexed
+            .and_then(|snapshot| snapshot.summary().additional_properties.get("total-files-size")?.parse().ok());
+        self.index.file_bytes() + bytes.unwrap_or(0)
+    }
+
+    pub fn set_table(&self, table: Table) {
+        *self.version.0.lock().unwrap_or_else(PoisonError::into_inner) = table;
+    }
+}
