@@ -20,11 +20,14 @@ MUTATIONS: list[tuple[str, str, str, str]] = [
         "1-seal-last",
         "src/checkpoint/commit.rs",
         "self.land(&seal, std::mem::take(&mut waiting), None).await?;",
+        # A seal cannot be built before a table's first commit, and that error would hide what the judge finds.
+        'if waiting.iter().all(|member| member.changes().is_some() && member.target.table().head("main").is_some()) {'
         "self.land(&seal, Vec::new(), Some(cut)).await?;"
         "self.land(&seal, waiting, None).await?;"
         "self.last_checkpoint = seal.checkpoint;"
         "cut.members.iter().filter_map(Member::changes).for_each(Changes::settle);"
-        "return Ok(seal);",
+        "return Ok(seal); }"
+        "self.land(&seal, std::mem::take(&mut waiting), None).await?;",
     ),
     ("2-asserted-ref", "src/lake/snapshot.rs", "commit.require_head(self.branch);", "commit.requirements.truncate(4);"),
     (
@@ -70,7 +73,7 @@ MUTATIONS: list[tuple[str, str, str, str]] = [
 
 def verdict(copy: Path) -> str | None:
     """What the first story that fails has found."""
-    command = ["cargo", "test", "--locked", "--workspace", "--test", "simulation"]
+    command = ["cargo", "test", "--locked", "--workspace", "--test", "simulation", "--", "--nocapture"]
     target = {"CARGO_TARGET_DIR": os.environ.get("CARGO_TARGET_DIR", str(ROOT / "target"))}
     environment = os.environ | target | {"FRAZIL_TEST_SEEDS": SEEDS}
     run = subprocess.run([*command, "every_story"], cwd=copy, env=environment, capture_output=True, text=True)

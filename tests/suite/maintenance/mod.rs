@@ -6,6 +6,7 @@ mod engines;
 mod erasure;
 mod expiry;
 mod java;
+mod meddler;
 mod orphans;
 mod races;
 mod running;

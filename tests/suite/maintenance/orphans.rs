@@ -1,10 +1,15 @@
 //! What orphan removal takes, and what it must not.
 
 use std::fs::File;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, SystemTime};
 
+use frazil::ErrorKind;
+use frazil::pipeline::{Pipeline, RunOptions};
+use frazil_connector_file::FileSource;
 use serde_json::json;
 
+use super::meddler::{Fate, Request, behind_meddler};
 use super::{Kept, change_catalog, edit_metadata};
 use crate::support::{files_under, insert};
 
@@ -122,5 +127,36 @@ fn the_files_of_a_frozen_pipeline_stay_however_old_and_those_of_a_dead_one_go_af
             kept.commit(&[]);
         }
         assert_eq!(kept.tidy("maintain", &[])["orphans_deleted"], if wakes { 0 } else { written - 1 });
+    }
+}
+
+#[test]
+fn a_sleeping_writer_whose_files_were_taken_for_orphans_does_not_commit_them() {
+    for request in [Request::Look, Request::Commit] {
+        let mut kept = Kept::new(&[], 9);
+        let (sealed, own) =
+            (std::fs::read_to_string(kept.scratch.path("c.jsonl")).unwrap(), kept.messages([3, 20], []));
+        kept.scratch.append("c.jsonl", &own.concat());
+        let path = kept.scratch.path("c.jsonl").display().to_string();
+        let (swept, sweeps) = mpsc::channel();
+        let mut rest = Some(own.concat());
+        let while_it_sleeps = move |kept: &mut Kept, _| {
+            let Some(rest) = rest.take_if(|_| kept.files("data").len() > 1) else { return Fate::Plain };
+            // Its successor seals a checkpoint that has nothing for the table.
+            kept.scratch.write("c.jsonl", &sealed);
+            kept.commit(&[insert("other", json!({"id": 1}))]);
+            kept.scratch.frazil(&["maintain", "lake", "t", "--orphan-age", "0s"]).ok();
+            swept.send(kept.files("data").len()).unwrap();
+            kept.scratch.append("c.jsonl", &rest);
+            Fate::Plain
+        };
+        let (kept, outcome, _) = behind_meddler(kept, request, while_it_sleeps, async |lake, document| {
+            let source = FileSource::new(path, document.selection().unwrap());
+            Pipeline::new(document, Arc::new(source), lake).run(&RunOptions::default().once(true)).await
+        });
+        assert_eq!(sweeps.try_recv(), Ok(1), "{request:?}");
+        assert!(outcome.as_ref().err().is_none_or(|error| *error.kind() == ErrorKind::Superseded), "{outcome:?}");
+        kept.commit(&[]);
+        kept.assert_right();
     }
 }

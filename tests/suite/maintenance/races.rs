@@ -1,91 +1,17 @@
 //! Things that happen between a step's work and its commit. The catalog is where they are made to happen.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use async_trait::async_trait;
-use frazil::config::Draft;
-use frazil::connector::TableName;
-use frazil::lake::{Catalog, CommitOutcome, Lake, Table, TableCommit};
-use frazil::maintenance::{Job, Maintenance, Report};
-use frazil::{Error, Result};
-use iceberg::spec::Schema;
+use frazil::maintenance::{Job, Report};
 use serde_json::{Value, json};
 
+use super::meddler::{Fate, meddled};
 use super::{Kept, change_catalog, edit_metadata, roll_back};
 use crate::reader::{ENCODINGS, EQUALITY, EQUALITY_3, POSITIONS, VECTORS, printed, sorted};
 use crate::support::message;
 
-#[derive(Clone, Copy, PartialEq, Debug)]
-enum Fate {
-    Plain,
-    CrashBefore,
-    CrashAfter,
-    ReplyLost,
-}
-
-type Hook = Box<dyn FnMut(&mut Kept, usize) -> Fate + Send>;
-
-/// Calls its hook before each commit to `public.t`, with the number of that commit.
-struct Meddler(Arc<dyn Catalog>, Arc<Mutex<(Kept, usize, Hook)>>);
-
-#[async_trait]
-impl Catalog for Meddler {
-    async fn list(&self) -> Result<Vec<TableName>> {
-        self.0.list().await
-    }
-
-    async fn load(&self, name: &TableName) -> Result<Option<Table>> {
-        self.0.load(name).await
-    }
-
-    async fn create(&self, name: &TableName, schema: Schema, properties: HashMap<String, String>) -> Result<Table> {
-        self.0.create(name, schema, properties).await
-    }
-
-    fn commits_several_tables(&self) -> bool {
-        false
-    }
-
-    async fn commit(&self, commits: Vec<TableCommit>) -> Result<CommitOutcome> {
-        let mut fate = Fate::Plain;
-        if commits[0].base.name().name == "t" {
-            let (kept, count, hook) = &mut *self.1.lock().unwrap();
-            *count += 1;
-            fate = hook(kept, *count);
-        }
-        let outcome = if fate == Fate::CrashBefore { CommitOutcome::Conflict } else { self.0.commit(commits).await? };
-        match fate {
-            Fate::Plain => Ok(outcome),
-            Fate::ReplyLost => Ok(CommitOutcome::Unknown(Error::stop("no reply"))),
-            Fate::CrashBefore | Fate::CrashAfter => Err(Error::stop("crashed")),
-        }
-    }
-}
-
-/// Makes a pass that keeps no history. Also returns how many commits it tried.
-fn meddled(
-    kept: Kept,
-    job: Job,
-    hook: impl FnMut(&mut Kept, usize) -> Fate + Send + 'static,
-) -> (Kept, Result<Report>, usize) {
-    let mut draft = Draft::default();
-    draft.set("source.url", "c.jsonl".into()).unwrap();
-    draft.set("lake.path", kept.scratch.path("lake").to_str().unwrap().into()).unwrap();
-    let shared = Arc::new(Mutex::new((kept, 0, Box::new(hook) as Hook)));
-    let outcome = tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let lake = Lake::open(&draft.finish().unwrap().lake)
-            .await
-            .unwrap()
-            .wrap_catalog(|inner| Arc::new(Meddler(inner, shared.clone())));
-        Maintenance::new(&lake).retain(Duration::ZERO).run(&TableName::new("public", "t"), job).await
-    });
-    let (kept, count, _) = Arc::into_inner(shared).unwrap().into_inner().unwrap();
-    (kept, outcome, count)
-}
-
-/// The same with something that happens before the first commit, after which the rows must be right.
+/// A pass with something that happens before its first commit, after which the rows must be right.
 fn preceded(kept: Kept, job: Job, event: impl Fn(&mut Kept) + Send + 'static) -> (Kept, Report) {
     let (kept, report, _) = meddled(kept, job, move |kept, number| {
         (number == 1).then(|| event(kept));
@@ -353,5 +279,22 @@ mod engines {
             drop(kept.scratch.engines("repartition", &["public.t", "part", "rank"]))
         });
         assert_eq!([report.data_files_removed, report.delete_files_removed, report.delete_files_added], [0, 2, 1]);
+    }
+
+    #[test]
+    #[ignore = "needs PyIceberg: use tests/run"]
+    fn a_snapshot_whose_partitioning_is_newer_than_the_pass_that_expires_it_loses_its_files() {
+        let mut kept = Kept::new(&["--set", "defaults.partition_by=[part]"], 6);
+        kept.change([], [0]);
+        kept.tidy("compact", &["--full"]);
+        let (kept, report) = preceded(kept, Job::Maintain, |kept| {
+            kept.scratch.engines("repartition", &["public.t", "part", "rank"]);
+            kept.set("defaults.partition_by=[rank]");
+            kept.change([1], []);
+            kept.change([], [1]);
+            kept.tidy("compact", &["--full"]);
+        });
+        assert!(report.snapshots_expired >= 4 && kept.snapshots().len() == 1, "{report:?}");
+        assert_eq!(kept.files("data").len() as u64, kept.shape()[0]);
     }
 }
