@@ -140,7 +140,7 @@ fn write_opaque(column_type: u8, bytes: &[u8], out: &mut String) -> Option<()> {
     out.push('"');
     match column_type {
         11 => packed::write_time(widened()?, 6, out)?,
-        7 | 10 | 12 => out.push_str(&Moment::of_widened(widened()?).text((column_type != 10).then_some(6))),
+        7 | 10 | 12 => out.push_str(&Moment::of_widened(widened()?)?.text((column_type != 10).then_some(6))),
         _ => {
             let lines: Vec<_> =
                 bytes.chunks(57).map(|line| base64::engine::general_purpose::STANDARD.encode(line)).collect();

@@ -64,11 +64,11 @@ impl Target<'_> {
                 self.push(Cell::Decimal(packed::unscaled(bytes, *precision, *scale)?));
             }
             (SqlType::Datetime(digits), _) => {
-                self.push_moment(Moment::of_widened(packed::widened(bytes, 5)?), Some(*digits));
+                self.push_moment(Moment::of_widened(packed::widened(bytes, 5)?)?, Some(*digits));
             }
             (SqlType::Timestamp(digits), _) => {
                 let (seconds, fraction) = bytes.split_at_checked(4)?;
-                match big_endian(seconds) * 1_000_000 + big_endian(fraction) * packed::fraction_unit(fraction.len()) {
+                match big_endian(seconds) * 1_000_000 + packed::fraction_micros(big_endian(fraction), fraction.len())? {
                     0 => self.push_moment(Moment::default(), Some(*digits)),
                     micros => self.push(Cell::Long(micros as i64)),
                 }

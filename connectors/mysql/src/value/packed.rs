@@ -1,4 +1,4 @@
-//! The server's own forms of decimals, dates and times.
+//! The server's own forms of decimals, dates and times. A part out of its range is refused, not carried into the next.
 
 use std::fmt::Write;
 
@@ -8,6 +8,8 @@ use crate::wire::big_endian;
 
 /// The bytes that so many digits take. Nine take four.
 const DIGIT_BYTES: [usize; 10] = [0, 1, 1, 2, 2, 3, 3, 4, 4, 4];
+
+const POWERS: [u32; 10] = [1, 10, 100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000, 1_000_000_000];
 
 pub(crate) fn decimal_bytes(precision: u8, scale: u8) -> usize {
     [precision.saturating_sub(scale), scale].map(usize::from).iter().map(|n| n / 9 * 4 + DIGIT_BYTES[n % 9]).sum()
@@ -23,10 +25,8 @@ fn decimal_groups(mut bytes: &[u8], precision: u8, scale: u8, mut group: impl Fn
     for digits in [whole % 9].into_iter().chain(full).chain([scale % 9]).filter(|&digits| digits > 0) {
         let own = bytes.split_off(..DIGIT_BYTES[digits])?.iter();
         let mask = if is_negative { 0xff } else { 0 };
-        group(
-            own.fold(0, |number, byte| number << 8 | u32::from(byte ^ mask ^ std::mem::take(&mut first_bit))),
-            digits,
-        );
+        let number = own.fold(0, |number, byte| number << 8 | u32::from(byte ^ mask ^ std::mem::take(&mut first_bit)));
+        group((number < POWERS[digits]).then_some(number)?, digits);
     }
     Some(is_negative)
 }
@@ -36,7 +36,7 @@ fn decimal_groups(mut bytes: &[u8], precision: u8, scale: u8, mut group: impl Fn
 pub(super) fn unscaled(bytes: &[u8], precision: u8, scale: u8) -> Option<i128> {
     let mut number = 0_i128;
     let add =
-        |group, digits| number = number.wrapping_mul(10_i64.pow(digits as u32).into()).wrapping_add(i128::from(group));
+        |group, digits: usize| number = number.wrapping_mul(POWERS[digits].into()).wrapping_add(i128::from(group));
     Some(if decimal_groups(bytes, precision, scale, add)? { number.wrapping_neg() } else { number })
 }
 
@@ -52,10 +52,10 @@ pub(crate) fn fraction_bytes(digits: u8) -> usize {
     usize::from(digits).div_ceil(2)
 }
 
-/// The microseconds in a unit of a fraction of that many bytes.
+/// The microseconds in a fraction of that many bytes.
 #[inline]
-pub(super) fn fraction_unit(bytes: usize) -> u64 {
-    100_u64.pow(3 - bytes.min(3) as u32)
+pub(super) fn fraction_micros(fraction: u64, bytes: usize) -> Option<u64> {
+    fraction.checked_mul(POWERS[6_usize.checked_sub(2 * bytes)?].into()).filter(|micros| *micros < 1_000_000)
 }
 
 /// A TIME or DATETIME as JSON holds it: signed, with the microseconds in its last 24 bits.
@@ -64,7 +64,7 @@ pub(super) fn widened(bytes: &[u8], whole_bytes: usize) -> Option<i64> {
     let fraction_bytes = bytes.len().checked_sub(whole_bytes).filter(|_| bytes.len() <= 8)?;
     let (number, bits) = (big_endian(bytes).wrapping_sub(1 << (8 * bytes.len() - 1)) as i64, 8 * fraction_bytes);
     let (whole, fraction) = (number.unsigned_abs() >> bits, number.unsigned_abs() & ((1 << bits) - 1));
-    Some(number.signum() * (whole << 24 | (fraction * fraction_unit(fraction_bytes))) as i64)
+    Some(number.signum() * i64::try_from(whole << 24 | fraction_micros(fraction, fraction_bytes)?).ok()?)
 }
 
 fn write_clock([hour, minute, second, micros]: [u32; 4], digits: u8, out: &mut String) -> Option<()> {
@@ -74,13 +74,19 @@ fn write_clock([hour, minute, second, micros]: [u32; 4], digits: u8, out: &mut S
 }
 
 #[inline]
-fn clock(number: u64, hour_mask: u64) -> [u32; 4] {
-    [number >> 36 & hour_mask, number >> 30 & 63, number >> 24 & 63, number & 0xff_ffff].map(|part| part as u32)
+fn in_range(clock @ [hour, minute, second, micros]: [u32; 4], last_hour: u32) -> Option<[u32; 4]> {
+    (hour <= last_hour && minute < 60 && second < 60 && micros < 1_000_000).then_some(clock)
+}
+
+#[inline]
+fn clock(number: u64, last_hour: u32) -> Option<[u32; 4]> {
+    let parts = [number >> 36, number >> 30 & 63, number >> 24 & 63, number & 0xff_ffff];
+    in_range(parts.map(|part| part as u32), last_hour)
 }
 
 pub(super) fn write_time(widened: i64, digits: u8, out: &mut String) -> Option<()> {
     out.extend((widened < 0).then_some('-'));
-    write_clock(clock(widened.unsigned_abs(), 1023), digits, out)
+    write_clock(clock(widened.unsigned_abs(), 838)?, digits, out)
 }
 
 #[derive(Clone, Copy, Default)]
@@ -98,10 +104,10 @@ impl Moment {
     }
 
     #[inline]
-    pub fn of_widened(widened: i64) -> Self {
-        let number = widened.unsigned_abs();
+    pub fn of_widened(widened: i64) -> Option<Self> {
+        let number = u64::try_from(widened).ok()?;
         let (months, day) = ((number >> 46) as u32, (number >> 41 & 31) as u32);
-        Self { date: [months / 13, months % 13, day], clock: clock(number, 31) }
+        Some(Self { date: [months / 13, months % 13, day], clock: clock(number % (1 << 41), 23)? })
     }
 
     /// Reads `2024-02-29`, with or without ` 12:00:00` and `.5`.
@@ -116,7 +122,7 @@ impl Moment {
         }
         let fraction = Some(text.get(20..).unwrap_or_default()).filter(|digits| digits.len() <= 6)?;
         let micros = number(fraction)? * 10_u32.pow(6 - fraction.len() as u32);
-        Some(Self { date, clock: [part(11)?, part(14)?, part(17)?, micros] })
+        Some(Self { date, clock: in_range([part(11)?, part(14)?, part(17)?, micros], 23)? })
     }
 
     #[inline]
@@ -138,5 +144,37 @@ impl Moment {
             write_clock(self.clock, digits, &mut text);
         }
         text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn datetime(bytes: &[u8]) -> Option<String> {
+        Some(Moment::of_widened(widened(bytes, 5)?)?.text(Some(6)))
+    }
+
+    fn time(bytes: &[u8]) -> Option<String> {
+        let mut out = String::new();
+        write_time(widened(bytes, 3)?, 2, &mut out).map(|()| out)
+    }
+
+    #[test]
+    fn the_last_value_of_each_part_is_taken_and_the_next_is_refused() {
+        assert_eq!(datetime(&[0xfe, 0xf3, 0xff, 0x7e, 0xfb, 0x0f, 0x42, 0x3f]).unwrap(), "9999-12-31 23:59:59.999999");
+        let too_many = [[0x80, 0x00, 0, 0, 0], [0x7f, 0x00, 0, 0, 0], [0x7e, 0xfc, 0, 0, 0], [0, 0, 0x0f, 0x42, 0x40]];
+        for clock in too_many {
+            assert_eq!(datetime(&[&[0xfe, 0xf3, 0xff][..], &clock].concat()), None, "{clock:x?}");
+        }
+        assert_eq!(time(&[0x4b, 0x91, 0x05, 0]).unwrap(), "-838:59:59.00");
+        assert_eq!([time(&[0xb4, 0x70, 0, 0]), time(&[0x80, 0, 0, 100])], [None, None]);
+        assert_eq!([unscaled(&[0x89, 99], 3, 2), unscaled(&[0x89, 100], 3, 2)], [Some(999), None]);
+        assert!(Moment::parse(b"2024-02-29 23:59:59").is_some() && Moment::parse(b"2024-02-29 24:00:00").is_none());
+    }
+
+    #[test]
+    fn a_datetime_has_no_sign() {
+        assert_eq!([datetime(&[0; 8]), datetime(&[0x7f, 0xff, 0xff, 0xff, 0xff])], [None, None]);
     }
 }
