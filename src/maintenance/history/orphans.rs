@@ -7,7 +7,7 @@
 //!
 //! - **A pipeline's file** is spared if its name is later than the last seal's cut, or its table is being copied. Any
 //!   other was committed by that seal, or its writer never will. The seal is read before the table. Another writer's
-//!   commit is fenced by the table's next checkpoint, and where there has been none, by a sweep that records the seal.
+//!   commit is fenced by that seal's own to the table, and where it has none, by a sweep that records the seal.
 //! - **A file of maintenance** is removed only after a *sweep*: a snapshot that records its name. Every commit of
 //!   maintenance asserts the snapshot in which it has looked for that record, and gives up files that a sweep covers.
 //! - **A metadata file** is spared if its version is later than the current one. Any other has lost its swap.
@@ -16,7 +16,6 @@ use std::collections::HashMap;
 
 use chrono::Utc;
 use frazil_connector_api::{Error, Result, TableName};
-use iceberg::spec::SnapshotRef;
 use uuid::Uuid;
 
 use crate::lake::records::{Progress, Record, Round, Seal, Sweep};
@@ -33,17 +32,11 @@ fn of_maintenance(file: &Stored) -> Option<Uuid> {
     maker_of(&file.location).filter(|(maker, _)| *maker == Maker::Maintenance).map(|(_, id)| id)
 }
 
-/// The pipeline's files that are later than the table's last checkpoint, and so may be those of a writer that sleeps.
-fn unfenced(table: &Table, seal: Option<&Seal>) -> Result<impl Fn(&Stored) -> bool + use<>> {
-    let progress = Progress::read(table)?;
-    let is_sealed_with = progress.as_ref().zip(seal).is_some_and(|(progress, seal)| progress.stamp == seal.stamp);
-    let last = progress.and_then(|progress| table.metadata().snapshot_by_id(progress.snapshot_id));
-    let fenced_millis = last.map_or(0, |snapshot: &SnapshotRef| snapshot.timestamp_ms());
-    Ok(move |file: &Stored| match maker_of(&file.location) {
-        // A name starts with 48 bits of time.
-        Some((Maker::Pipeline, id)) => !is_sealed_with && (id.as_u128() >> 80) as i64 >= fenced_millis,
-        _ => false,
-    })
+/// Whether a writer that has slept through that seal would fail to commit to the table. The times of its files do not
+/// say, since those of one checkpoint are begun before the last has landed.
+fn is_fenced(table: &Table, seal: &Seal) -> Result<bool> {
+    // Whoever commits to the checkpoints table asserts its last seal.
+    Ok(Seal::read(table)?.is_some() || Progress::read(table)?.is_some_and(|progress| progress.stamp == seal.stamp))
 }
 
 impl Pass<'_> {
@@ -90,10 +83,8 @@ impl Pass<'_> {
             self.report.warn(format!("no orphan of {name} was removed, since {other} shares its folder {folder}"));
             return Ok(false);
         }
-        let is_unfenced = unfenced(&self.table, seal.as_ref())?;
-        // Whoever commits to the checkpoints table asserts its last seal.
-        let has_seal = Seal::read(&self.table)?.is_some();
-        let is_unfenced = |file: &Stored| !has_seal && is_unfenced(file);
+        let is_open = seal.as_ref().map(|seal| is_fenced(&self.table, seal)).transpose()? == Some(false);
+        let is_unfenced = |file: &Stored| is_open && matches!(maker_of(&file.location), Some((Maker::Pipeline, _)));
         let needed = Sweep {
             through: orphans.iter().filter_map(of_maintenance).max().unwrap_or_default(),
             checkpoint: seal.filter(|_| orphans.iter().any(is_unfenced)).map_or(0, |seal| seal.checkpoint),

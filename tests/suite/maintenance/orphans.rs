@@ -142,6 +142,10 @@ fn a_sleeping_writer_whose_files_were_taken_for_orphans_does_not_commit_them() {
         let mut rest = Some(own.concat());
         let while_it_sleeps = move |kept: &mut Kept, _| {
             let Some(rest) = rest.take_if(|_| kept.files("data").len() > 1) else { return Fate::Plain };
+            // The files of a checkpoint are begun while the one before is being committed.
+            edit_metadata(&kept.scratch, "t", |metadata| {
+                metadata["snapshots"][0]["timestamp-ms"] = chrono::Utc::now().timestamp_millis().into();
+            });
             // Its successor seals a checkpoint that has nothing for the table.
             kept.scratch.write("c.jsonl", &sealed);
             kept.commit(&[insert("other", json!({"id": 1}))]);
