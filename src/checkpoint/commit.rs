@@ -164,7 +164,7 @@ impl Committer {
     }
 
     async fn attempt(&self, seal: &Seal, members: &[&Member], sealing: Option<&Cut>) -> Result<CommitOutcome> {
-        members.iter().try_for_each(|member| self.check_unswept(&member.target.table()))?;
+        members.iter().try_for_each(|member| self.check_unswept(&member.target.table(), seal))?;
         let plans = self.each(members.iter().map(|member| plan(&self.context, member, seal).boxed()).collect()).await?;
         let mut commits: Vec<_> = plans.iter().map(|plan| plan.commit.clone()).collect();
         if let Some(cut) = sealing {
@@ -182,12 +182,13 @@ impl Committer {
         Ok(outcome)
     }
 
-    /// After another writer's seal, our files may have been taken for orphans. A sweep moves `main`, so none can come
-    /// between this look and the commit.
-    fn check_unswept(&self, table: &Table) -> Result<()> {
+    /// Our files may have been taken for orphans after another writer's seal, or after our own if the catalog has
+    /// passed over the table. A sweep moves `main`, so none can come between this look and the commit.
+    fn check_unswept(&self, table: &Table, ours: &Seal) -> Result<()> {
         let Some(sweep) = Sweep::read(table)?.filter(|sweep| sweep.checkpoint > 0) else { return Ok(()) };
-        if Seal::read(&self.seals)?.is_none_or(|known| known.checkpoint < sweep.checkpoint) {
-            let cause = format!("another process has sealed checkpoint {} meanwhile", sweep.checkpoint);
+        let known = Seal::read(&self.seals)?.filter(|known| known.checkpoint >= sweep.checkpoint);
+        if known.is_none() || sweep.checkpoint >= ours.checkpoint {
+            let cause = format!("the files for {} may have been removed as orphans meanwhile", table.name());
             return Err(Error::new(ErrorKind::Retry, cause));
         }
         Ok(())

@@ -6,6 +6,7 @@ use frazil_connector_api::Boundary;
 use uuid::Uuid;
 
 use super::Staged;
+use crate::lake::new_id;
 use crate::lake::records::Notes;
 use crate::writer::{Changes, Target};
 
@@ -22,7 +23,7 @@ pub(crate) struct Cut {
 impl Cut {
     /// No writer may have taken a change since `members` was cut.
     pub fn new(boundary: Boundary, members: Vec<Member>, notes: Notes) -> Self {
-        Self { boundary, members, notes, files_after: Uuid::now_v7() }
+        Self { boundary, members, notes, files_after: new_id() }
     }
 }
 

@@ -11,7 +11,7 @@ use super::{history, seal};
 use crate::lake::records::{
     CopyPlan, Namespace, OWN_NAMESPACE, Origin, Owner, Progress, Record, Seal, Staging, checkpoints_table, stamps,
 };
-use crate::lake::{Lake, Table};
+use crate::lake::{Lake, Table, keep_ids_after};
 
 pub(crate) struct Recovered {
     pub pipeline: PipelineId,
@@ -79,6 +79,7 @@ impl Recovered {
         let seal = Seal::read(&seals)?;
         let mut listed = HashMap::new();
         if let Some(seal) = &seal {
+            keep_ids_after(seal.files_after);
             listed = seal::members(lake.storage(), &seals, seal).await?.unwrap_or_else(|| {
                 tracing::warn!("the rows of the last seal are gone from {}, so it vouches for no table", seals.name());
                 HashMap::new()

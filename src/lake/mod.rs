@@ -38,7 +38,7 @@ pub(crate) use self::manifests::{
     result_type,
 };
 pub(crate) use self::metadata::version as metadata_version;
-pub(crate) use self::names::{Maker, NewFiles, maker_of};
+pub(crate) use self::names::{Maker, NewFiles, keep_ids_after, maker_of, new_id};
 pub(crate) use self::open::check_confined;
 pub(crate) use self::snapshot::{Parent, SnapshotDraft, Superseded, is_same_spec};
 pub(crate) use self::storage::recovered;

@@ -15,9 +15,26 @@ pub(crate) enum Maker {
     Maintenance,
 }
 
-/// Later than any that this process has made, even if its clock has gone back.
+static LATEST: Mutex<Uuid> = Mutex::new(Uuid::nil());
+
+/// Later than any that this process has made or been shown, whatever its clock says.
+pub(crate) fn new_id() -> Uuid {
+    /// An id starts with 48 bits of milliseconds.
+    const MILLISECOND: u128 = 1 << 80;
+    let mut latest = locked(&LATEST);
+    let (now, next) = (Uuid::now_v7(), (latest.as_u128() / MILLISECOND + 1).wrapping_mul(MILLISECOND));
+    *latest = if now > *latest { now } else { Uuid::from_u128(next + now.as_u128() % MILLISECOND) };
+    *latest
+}
+
+/// Orphan removal may take the files up to that id, which a process with a faster clock may have made.
+pub(crate) fn keep_ids_after(id: Uuid) {
+    let mut latest = locked(&LATEST);
+    *latest = id.max(*latest);
+}
+
 pub(super) fn new_name(maker: Maker) -> String {
-    format!("{}{}", Uuid::now_v7(), if maker == Maker::Pipeline { PIPELINE } else { MAINTENANCE })
+    format!("{}{}", new_id(), if maker == Maker::Pipeline { PIPELINE } else { MAINTENANCE })
 }
 
 /// With the id that orders the file among its maker's. `None` for another engine's.
@@ -37,7 +54,7 @@ pub(crate) struct NewFiles {
 
 impl NewFiles {
     pub fn begin() -> Self {
-        Self { began: Uuid::now_v7(), locations: Arc::default() }
+        Self { began: new_id(), locations: Arc::default() }
     }
 
     pub(super) fn note(&self, location: &str) {

@@ -14,7 +14,9 @@ use super::pass::{Pass, View};
 use crate::checkpoint::Retries;
 use crate::lake::records::{Progress, Record, Sweep};
 use crate::lake::summary::{MAINTENANCE_KEY, SAME_ROWS_KEY};
-use crate::lake::{CommitOutcome, FileId, Listed, NewFiles, Parent, SnapshotDraft, Table, TableCommit, file_id};
+use crate::lake::{
+    CommitOutcome, FileId, Listed, NewFiles, Parent, SnapshotDraft, Table, TableCommit, file_id, keep_ids_after,
+};
 use crate::reader::Reach;
 use crate::writer::DeleteFiles;
 
@@ -167,7 +169,9 @@ impl Pass<'_> {
                 self.storage().discard(its_files.take()).await;
             }
             // A sweep moves `main`, so none can come between this look and the commit.
-            let is_swept = !files.is_empty() && Sweep::read(&table)?.is_some_and(|sweep| sweep.through > files.began);
+            let swept = Sweep::read(&table)?.unwrap_or_default().through;
+            keep_ids_after(swept);
+            let is_swept = !files.is_empty() && swept > files.began;
             let built = if is_swept { None } else { step.build(self, &table.noting(&own_files)).await? };
             let Some(commit) = built else {
                 let written = if unknown.is_empty() { files.take() } else { Vec::new() };

@@ -9,7 +9,9 @@ use frazil::config::{Document, Draft};
 use frazil::connector::TableName;
 use frazil::lake::{Catalog, CommitOutcome, Lake, Table, TableCommit};
 use frazil::maintenance::{Job, Maintenance, Report};
+use frazil::pipeline::{Pipeline, RunOptions};
 use frazil::{Error, Result};
+use frazil_connector_file::FileSource;
 use iceberg::spec::Schema;
 
 use super::Kept;
@@ -20,6 +22,8 @@ pub enum Fate {
     CrashBefore,
     CrashAfter,
     ReplyLost,
+    /// The rest of its transaction lands.
+    PassedOver,
 }
 
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -27,6 +31,8 @@ pub enum Request {
     /// Whether the table has changed.
     Look,
     Commit,
+    /// A commit, to a catalog that takes several tables in one.
+    Transaction,
 }
 
 type Hook = Box<dyn FnMut(&mut Kept, usize) -> Fate + Send>;
@@ -65,22 +71,24 @@ impl Catalog for Meddler {
     }
 
     fn commits_several_tables(&self) -> bool {
-        false
+        self.1 == Request::Transaction
     }
 
-    async fn commit(&self, commits: Vec<TableCommit>) -> Result<CommitOutcome> {
-        let fate = self.fate(Request::Commit, &commits[0].base);
+    async fn commit(&self, mut commits: Vec<TableCommit>) -> Result<CommitOutcome> {
+        let request = if self.commits_several_tables() { Request::Transaction } else { Request::Commit };
+        let fate = self.fate(request, &commits[0].base);
+        commits.drain(..usize::from(fate == Fate::PassedOver));
         let outcome = if fate == Fate::CrashBefore { CommitOutcome::Conflict } else { self.0.commit(commits).await? };
         match fate {
             Fate::Plain => Ok(outcome),
-            Fate::ReplyLost => Ok(CommitOutcome::Unknown(Error::stop("no reply"))),
+            Fate::ReplyLost | Fate::PassedOver => Ok(CommitOutcome::Unknown(Error::stop("no reply"))),
             Fate::CrashBefore | Fate::CrashAfter => Err(Error::stop("crashed")),
         }
     }
 }
 
 /// Gives `work` the lake behind a meddler, and the pipeline's document. Also returns how many such requests it made.
-pub fn behind_meddler<T>(
+fn behind_meddler<T>(
     kept: Kept,
     request: Request,
     hook: impl FnMut(&mut Kept, usize) -> Fate + Send + 'static,
@@ -110,4 +118,18 @@ pub fn meddled(
     behind_meddler(kept, Request::Commit, hook, async |lake, _| {
         Maintenance::new(&lake).retain(Duration::ZERO).run(&TableName::new("public", "t"), job).await
     })
+}
+
+/// Runs the pipeline to the end of its file.
+pub fn meddled_run(
+    kept: Kept,
+    request: Request,
+    hook: impl FnMut(&mut Kept, usize) -> Fate + Send + 'static,
+) -> (Kept, Result<()>) {
+    let path = kept.scratch.path("c.jsonl").display().to_string();
+    let (kept, outcome, _) = behind_meddler(kept, request, hook, async |lake, document| {
+        let source = FileSource::new(path, document.selection().unwrap());
+        Pipeline::new(document, Arc::new(source), lake).run(&RunOptions::default().once(true)).await
+    });
+    (kept, outcome)
 }

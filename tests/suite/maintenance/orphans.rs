@@ -1,15 +1,14 @@
 //! What orphan removal takes, and what it must not.
 
 use std::fs::File;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::time::{Duration, SystemTime};
 
 use frazil::ErrorKind;
-use frazil::pipeline::{Pipeline, RunOptions};
-use frazil_connector_file::FileSource;
-use serde_json::json;
+use serde_json::{Value, json};
+use uuid::Uuid;
 
-use super::meddler::{Fate, Request, behind_meddler};
+use super::meddler::{Fate, Request, meddled_run};
 use super::{Kept, change_catalog, edit_metadata};
 use crate::support::{files_under, insert};
 
@@ -19,6 +18,20 @@ fn age_lake(kept: &Kept) {
     files_under(&kept.scratch.path("lake"))
         .iter()
         .for_each(|file| File::open(file).unwrap().set_modified(then).unwrap());
+}
+
+/// The id that a process makes whose clock is an hour fast.
+fn in_an_hour() -> Uuid {
+    Uuid::from_u128(Uuid::now_v7().as_u128() + (3_600_000 << 80))
+}
+
+fn set_last_cut(kept: &Kept, id: Uuid) {
+    edit_metadata(&kept.scratch, "c_checkpoints", |metadata| {
+        let record = &mut metadata["properties"]["frazil.seal"];
+        let mut seal: Value = serde_json::from_str(record.as_str().unwrap()).unwrap();
+        seal["files_after"] = json!(id);
+        *record = seal.to_string().into();
+    });
 }
 
 #[test]
@@ -102,8 +115,11 @@ fn a_copy_of_a_lake_is_refused_since_its_metadata_leads_to_the_original() {
 #[test]
 fn the_files_of_a_frozen_pipeline_stay_however_old_and_those_of_a_dead_one_go_after_the_next_seal() {
     let whole = |kept: &Kept| kept.files("data").len();
-    for wakes in [true, false] {
+    for (wakes, has_slow_clock) in [(true, false), (true, true), (false, false)] {
         let mut kept = Kept::new(&[], 9);
+        if has_slow_clock {
+            set_last_cut(&kept, in_an_hour());
+        }
         let mut running = kept.scratch.follow("c.jsonl", &["--key", "id", "--set", "checkpoint.interval=1h"]);
         // A new column ends a segment, so a file is written long before the checkpoint.
         let mut widen = || {
@@ -137,7 +153,6 @@ fn a_sleeping_writer_whose_files_were_taken_for_orphans_does_not_commit_them() {
         let (sealed, own) =
             (std::fs::read_to_string(kept.scratch.path("c.jsonl")).unwrap(), kept.messages([3, 20], []));
         kept.scratch.append("c.jsonl", &own.concat());
-        let path = kept.scratch.path("c.jsonl").display().to_string();
         let (swept, sweeps) = mpsc::channel();
         let mut rest = Some(own.concat());
         let while_it_sleeps = move |kept: &mut Kept, _| {
@@ -154,13 +169,41 @@ fn a_sleeping_writer_whose_files_were_taken_for_orphans_does_not_commit_them() {
             kept.scratch.append("c.jsonl", &rest);
             Fate::Plain
         };
-        let (kept, outcome, _) = behind_meddler(kept, request, while_it_sleeps, async |lake, document| {
-            let source = FileSource::new(path, document.selection().unwrap());
-            Pipeline::new(document, Arc::new(source), lake).run(&RunOptions::default().once(true)).await
-        });
+        let (kept, outcome) = meddled_run(kept, request, while_it_sleeps);
         assert_eq!(sweeps.try_recv(), Ok(1), "{request:?}");
         assert!(outcome.as_ref().err().is_none_or(|error| *error.kind() == ErrorKind::Superseded), "{outcome:?}");
         kept.commit(&[]);
         kept.assert_right();
     }
+}
+
+#[test]
+fn a_table_that_its_seal_has_passed_over_is_not_given_files_that_were_taken_for_orphans() {
+    let kept = Kept::new(&[], 9);
+    kept.scratch.append("c.jsonl", &insert("t", json!({"id": 20, "v": "passed over"})));
+    let (kept, outcome) = meddled_run(kept, Request::Transaction, |kept, number| {
+        if number == 2 {
+            // A larger file would have been begun before the cut.
+            set_last_cut(kept, Uuid::now_v7());
+            assert!(kept.tidy("maintain", &["--orphan-age", "0s"])["orphans_deleted"].as_u64() > Some(0));
+        }
+        if number == 1 { Fate::PassedOver } else { Fate::Plain }
+    });
+    assert_eq!(*outcome.unwrap_err().kind(), ErrorKind::Gap);
+    kept.assert_right();
+}
+
+#[test]
+fn a_pass_with_a_slow_clock_names_its_manifests_so_that_the_last_sweep_does_not_cover_them() {
+    let mut kept = Kept::new(&[], 9);
+    kept.churn(2);
+    let (swept, before) = (in_an_hour(), kept.files("metadata"));
+    edit_metadata(&kept.scratch, "t", |metadata| {
+        metadata["properties"]["frazil.sweep"] = json!({"version": 1, "through": swept}).to_string().into();
+    });
+    assert_eq!(kept.tidy("compact", &["--full"])["data_files_added"], 1);
+    let new = kept.files("metadata").into_iter().filter(|file| !before.contains(file));
+    let names: Vec<_> =
+        new.filter_map(|file| Some(file.file_name()?.to_str()?.split_once("-frazil")?.0.to_owned())).collect();
+    assert!(!names.is_empty() && names.iter().all(|name| *name > swept.to_string()), "{names:?}");
 }
