@@ -14,9 +14,7 @@ use super::pass::{Pass, View};
 use crate::checkpoint::Retries;
 use crate::lake::records::{Progress, Record, Sweep};
 use crate::lake::summary::{MAINTENANCE_KEY, SAME_ROWS_KEY};
-use crate::lake::{
-    CommitOutcome, FileId, Listed, NewFiles, Parent, SnapshotDraft, Table, TableCommit, file_id, keep_ids_after,
-};
+use crate::lake::{CommitOutcome, FileId, Listed, NewFiles, Parent, SnapshotDraft, Table, TableCommit, file_id};
 use crate::reader::Reach;
 use crate::writer::DeleteFiles;
 
@@ -165,13 +163,13 @@ impl Pass<'_> {
                 snapshots(commit).for_each(|snapshot| self.report.count(snapshot));
                 return Ok(true);
             }
-            if let Some((_, its_files)) = refused.take() {
-                self.storage().discard(its_files.take()).await;
+            match refused.take() {
+                Some((commit, _)) if may_have_expired(&commit, &table) => unknown.push(commit),
+                Some((_, its_files)) => self.storage().discard(its_files.take()).await,
+                None => {}
             }
             // A sweep moves `main`, so none can come between this look and the commit.
-            let swept = Sweep::read(&table)?.unwrap_or_default().through;
-            keep_ids_after(swept);
-            let is_swept = !files.is_empty() && swept > files.began;
+            let is_swept = !files.is_empty() && Sweep::read(&table)?.is_some_and(|sweep| sweep.through > files.began);
             let built = if is_swept { None } else { step.build(self, &table.noting(&own_files)).await? };
             let Some(commit) = built else {
                 let written = if unknown.is_empty() { files.take() } else { Vec::new() };
@@ -195,6 +193,14 @@ impl Pass<'_> {
             self.turns.ask_if_starved(&retries, took).await;
         }
     }
+}
+
+/// Whether the table has used its sequence number, and no longer shows for which snapshot.
+fn may_have_expired(commit: &TableCommit, table: &Table) -> bool {
+    let metadata = table.metadata();
+    snapshots(commit).map(|own| own.sequence_number()).any(|own| {
+        own <= metadata.last_sequence_number() && metadata.snapshots().all(|other| other.sequence_number() != own)
+    })
 }
 
 fn snapshots(commit: &TableCommit) -> impl Iterator<Item = &iceberg::spec::Snapshot> {

@@ -7,8 +7,8 @@ use iceberg::spec::{ManifestFile, SnapshotRef};
 use super::compaction::Effort;
 use super::{Maintenance, Policy, Report};
 use crate::checkpoint::{Turns, history};
-use crate::lake::records::{Adoption, Origin, Record, STAGING_BRANCH};
-use crate::lake::{ManifestCache, Storage, Table, live_manifests};
+use crate::lake::records::{Adoption, Origin, Record, STAGING_BRANCH, Sweep};
+use crate::lake::{ManifestCache, Storage, Table, keep_ids_after, live_manifests};
 use crate::reader::{Reader, SnapshotFiles};
 use crate::writer::WriteContext;
 
@@ -154,6 +154,7 @@ impl<'a> Pass<'a> {
         history::since_progress(&self.table).map_err(|gap| {
             gap.into_kind(ErrorKind::Stop).remedy("have its pipeline copy it again, with `--set source.on_gap=recopy`")
         })?;
+        keep_ids_after(Sweep::read(&self.table)?.unwrap_or_default().through);
         Ok(self.table.clone())
     }
 

@@ -24,6 +24,8 @@ pub enum Fate {
     ReplyLost,
     /// The rest of its transaction lands.
     PassedOver,
+    /// It lands, and is then refused for a conflict with itself. The hook is called before each.
+    SentTwice,
 }
 
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -76,11 +78,16 @@ impl Catalog for Meddler {
 
     async fn commit(&self, mut commits: Vec<TableCommit>) -> Result<CommitOutcome> {
         let request = if self.commits_several_tables() { Request::Transaction } else { Request::Commit };
-        let fate = self.fate(request, &commits[0].base);
+        let table = commits[0].base.clone();
+        let fate = self.fate(request, &table);
         commits.drain(..usize::from(fate == Fate::PassedOver));
         let outcome = if fate == Fate::CrashBefore { CommitOutcome::Conflict } else { self.0.commit(commits).await? };
         match fate {
             Fate::Plain => Ok(outcome),
+            Fate::SentTwice => {
+                self.fate(request, &table);
+                Ok(CommitOutcome::Conflict)
+            }
             Fate::ReplyLost | Fate::PassedOver => Ok(CommitOutcome::Unknown(Error::stop("no reply"))),
             Fate::CrashBefore | Fate::CrashAfter => Err(Error::stop("crashed")),
         }

@@ -217,6 +217,21 @@ fn a_pass_that_crashes_at_any_commit_or_loses_its_reply_leaves_the_table_right()
 }
 
 #[test]
+fn a_compaction_that_conflicts_with_itself_keeps_its_files_though_its_snapshot_has_expired() {
+    let kept = lopsided(POSITIONS);
+    kept.tidy("compact", &[]);
+    let (kept, outcome, commits) = meddled(kept, Job::CompactFully, |kept, number| {
+        if number == 2 {
+            kept.change([], [2]);
+            kept.tidy("maintain", &["--retain", "0s"]);
+        }
+        if number == 1 { Fate::SentTwice } else { Fate::Plain }
+    });
+    assert!(outcome.is_ok() && commits >= 2, "{outcome:?}");
+    kept.assert_right();
+}
+
+#[test]
 fn a_compaction_that_keeps_losing_asks_for_a_turn_which_a_checkpoint_waits_for() {
     let has_turn = |kept: &Kept| {
         let mut has = false;
