@@ -23,6 +23,8 @@ pub(crate) struct Committer {
     turns: Turns,
     seals: Table,
     last_checkpoint: u64,
+    /// Sweeps up to this checkpoint came before any of our files.
+    swept_before: u64,
     /// Tables that do not change are looked at this often, in case one was dropped or rolled back.
     review_interval: Duration,
     last_review: Instant,
@@ -39,9 +41,10 @@ impl Committer {
         gate: Gate,
     ) -> Self {
         let (seals, last_checkpoint) = (recovered.seals.clone(), recovered.last_checkpoint);
+        let swept_before = recovered.last_swept;
         let turns = Turns::new(&author.lake, &author.pipeline.name, gate);
         let (last_review, on_conflict) = (Instant::now(), Box::new(|| {}));
-        Self { author, context, turns, seals, last_checkpoint, review_interval, last_review, on_conflict }
+        Self { author, context, turns, seals, last_checkpoint, swept_before, review_interval, last_review, on_conflict }
     }
 
     pub fn on_conflict(self, observe: impl Fn() + Send + Sync + 'static) -> Self {
@@ -185,7 +188,9 @@ impl Committer {
     /// Our files may have been taken for orphans after another writer's seal, or after our own if the catalog has
     /// passed over the table. A sweep moves `main`, so none can come between this look and the commit.
     fn check_unswept(&self, table: &Table, ours: &Seal) -> Result<()> {
-        let Some(sweep) = Sweep::read(table)?.filter(|sweep| sweep.checkpoint > 0) else { return Ok(()) };
+        let Some(sweep) = Sweep::read(table)?.filter(|sweep| sweep.checkpoint > self.swept_before) else {
+            return Ok(());
+        };
         let known = Seal::read(&self.seals)?.filter(|known| known.checkpoint >= sweep.checkpoint);
         if known.is_none() || sweep.checkpoint >= ours.checkpoint {
             let cause = format!("the files for {} may have been removed as orphans meanwhile", table.name());

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::{find_pipeline, history};
 use crate::lake::records::{Record, Seal, Stamp, stamps};
-use crate::lake::{CommitOutcome, Lake, Parent, SnapshotDraft, Table};
+use crate::lake::{CommitOutcome, Lake, Parent, SnapshotDraft, Table, keep_ids_after};
 use crate::resources::Workers;
 
 /// One process's hold on one pipeline.
@@ -54,6 +54,7 @@ impl Author {
             if seal.stamp.epoch > self.epoch {
                 return Err(self.rival(seal.stamp.epoch));
             }
+            keep_ids_after(seal.files_after);
             let draft = SnapshotDraft::new(MAIN_BRANCH, Parent::Extend, Vec::new());
             let mut commit = draft.build(self.lake.storage(), &Workers::new(), &seals).await?;
             commit.updates.push(Seal { stamp: self.stamp(), ..seal }.to_update()?);

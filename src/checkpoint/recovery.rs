@@ -9,7 +9,8 @@ use uuid::Uuid;
 
 use super::{history, seal};
 use crate::lake::records::{
-    CopyPlan, Namespace, OWN_NAMESPACE, Origin, Owner, Progress, Record, Seal, Staging, checkpoints_table, stamps,
+    CopyPlan, Namespace, OWN_NAMESPACE, Origin, Owner, Progress, Record, Seal, Staging, Sweep, checkpoints_table,
+    stamps,
 };
 use crate::lake::{Lake, Table, keep_ids_after};
 
@@ -21,6 +22,8 @@ pub(crate) struct Recovered {
     pub tables: BTreeMap<TableName, Table>,
     pub highest_epoch: u64,
     pub last_checkpoint: u64,
+    /// The last that a sweep records. It is later than the seal if the checkpoints table was restored.
+    pub last_swept: u64,
     listed: HashMap<Uuid, u64>,
 }
 
@@ -88,7 +91,7 @@ impl Recovered {
 
         let mut highest_epoch = seal.as_ref().map_or(0, |seal| seal.stamp.epoch);
         let mut last_checkpoint = seal.as_ref().map_or(0, |seal| seal.checkpoint);
-        let mut tables = BTreeMap::new();
+        let (mut tables, mut last_swept) = (BTreeMap::new(), 0);
         let names = lake.names_near(&seals).await?.into_iter().filter(|table| table != seals.name());
         let mut loads = lake.load_all(names.collect());
         while let Some((_, table)) = loads.try_next().await? {
@@ -100,10 +103,12 @@ impl Recovered {
                 let checkpoints =
                     [Progress::read(&table)?.map(|r| r.checkpoint), Staging::read(&table)?.map(|r| r.checkpoint)];
                 last_checkpoint = checkpoints.into_iter().flatten().fold(last_checkpoint, u64::max);
+                last_swept = last_swept.max(Sweep::read(&table)?.unwrap_or_default().checkpoint);
                 tables.insert(table.name().clone(), table);
             }
         }
-        Ok(Self { pipeline, seals, seal, tables, highest_epoch, last_checkpoint, listed })
+        let last_checkpoint = last_checkpoint.max(last_swept);
+        Ok(Self { pipeline, seals, seal, tables, highest_epoch, last_checkpoint, last_swept, listed })
     }
 
     /// Where the source has promised to keep its log from.

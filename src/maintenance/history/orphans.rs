@@ -6,8 +6,8 @@
 //! and for another engine's files the only one.
 //!
 //! - **A pipeline's file** is spared if its name is later than the last seal's cut, or its table is being copied. Any
-//!   other was committed by that seal, or its writer never will. The seal is read before the table. Another writer's
-//!   commit is fenced by that seal's own to the table, and where it has none, by a sweep that records the seal.
+//!   other was committed by that seal, or is a sleeping writer's. The seal is read before the table, and a sweep that
+//!   records it makes that writer give up.
 //! - **A file of maintenance** is removed only after a *sweep*: a snapshot that records its name. Every commit of
 //!   maintenance asserts the snapshot in which it has looked for that record, and gives up files that a sweep covers.
 //! - **A metadata file** is spared if its version is later than the current one. Any other has lost its swap.
@@ -18,7 +18,7 @@ use chrono::Utc;
 use frazil_connector_api::{Error, Result, TableName};
 use uuid::Uuid;
 
-use crate::lake::records::{Progress, Record, Round, Seal, Sweep};
+use crate::lake::records::{Record, Round, Seal, Sweep};
 use crate::lake::{Maker, Stored, Table, maker_of, metadata_version};
 use crate::maintenance::commit::{Edit, Simple};
 use crate::maintenance::pass::{Pass, View};
@@ -30,13 +30,6 @@ fn file_name(location: &str) -> &str {
 
 fn of_maintenance(file: &Stored) -> Option<Uuid> {
     maker_of(&file.location).filter(|(maker, _)| *maker == Maker::Maintenance).map(|(_, id)| id)
-}
-
-/// Whether a writer that has slept through that seal would fail to commit to the table. The times of its files do not
-/// say, since those of one checkpoint are begun before the last has landed.
-fn is_fenced(table: &Table, seal: &Seal) -> Result<bool> {
-    // Whoever commits to the checkpoints table asserts its last seal.
-    Ok(Seal::read(table)?.is_some() || Progress::read(table)?.is_some_and(|progress| progress.stamp == seal.stamp))
 }
 
 impl Pass<'_> {
@@ -83,7 +76,8 @@ impl Pass<'_> {
             self.report.warn(format!("no orphan of {name} was removed, since {other} shares its folder {folder}"));
             return Ok(false);
         }
-        let is_open = seal.as_ref().map(|seal| is_fenced(&self.table, seal)).transpose()? == Some(false);
+        // Whoever commits to the checkpoints table asserts its last seal.
+        let is_open = Seal::read(&self.table)?.is_none();
         let is_unfenced = |file: &Stored| is_open && matches!(maker_of(&file.location), Some((Maker::Pipeline, _)));
         let needed = Sweep {
             through: orphans.iter().filter_map(of_maintenance).max().unwrap_or_default(),

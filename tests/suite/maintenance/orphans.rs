@@ -10,6 +10,7 @@ use uuid::Uuid;
 
 use super::meddler::{Fate, Request, meddled_run};
 use super::{Kept, change_catalog, edit_metadata};
+use crate::reader::printed;
 use crate::support::{files_under, insert};
 
 /// Makes every file of the lake a month old.
@@ -143,6 +144,9 @@ fn the_files_of_a_frozen_pipeline_stay_however_old_and_those_of_a_dead_one_go_af
             kept.commit(&[]);
         }
         assert_eq!(kept.tidy("maintain", &[])["orphans_deleted"], if wakes { 0 } else { written - 1 });
+        edit_metadata(&kept.scratch, "t", |metadata| {
+            assert_eq!(metadata["properties"].get("frazil.sweep").is_none(), wakes);
+        });
     }
 }
 
@@ -206,4 +210,16 @@ fn a_pass_with_a_slow_clock_names_its_manifests_so_that_the_last_sweep_does_not_
     let names: Vec<_> =
         new.filter_map(|file| Some(file.file_name()?.to_str()?.split_once("-frazil")?.0.to_owned())).collect();
     assert!(!names.is_empty() && names.iter().all(|name| *name > swept.to_string()), "{names:?}");
+}
+
+#[test]
+fn a_sweep_that_is_later_than_a_restored_checkpoints_table_does_not_stop_the_pipeline() {
+    let mut kept = Kept::new(&[], 9);
+    edit_metadata(&kept.scratch, "t", |metadata| {
+        let sweep = json!({"version": 1, "through": Uuid::nil(), "checkpoint": 100});
+        metadata["properties"]["frazil.sweep"] = sweep.to_string().into();
+    });
+    kept.churn(1);
+    kept.assert_right();
+    assert_eq!(printed(&kept.scratch, &["scan", "lake", "t", "--checkpoint", "101"]).len(), kept.rows.len());
 }
